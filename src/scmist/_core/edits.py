@@ -16,10 +16,10 @@ from anndata.io import read_elem, write_elem
 from scipy import sparse
 
 from .access import column_of
-from .lazy import read_matrix_lazily
 from .log import logger
 from .matrices import checksum, is_lazy
 from .results import RECORD, plain, read_table, records_of, slots_of, uns_entries
+from .stored_matrices import stored_matrix
 from .text import listing
 
 TABLES = ("obs", "var")
@@ -191,7 +191,7 @@ def _refuse_other_counts(adata: AnnData, records: Iterable[Mapping[str, Any]], g
 
 
 def _is_same(matrix: Any, element: Any) -> bool:
-    stored = read_matrix_lazily(element)
+    stored = stored_matrix(element, keep=False)
     # Dask gives one name to arrays that read the same element of the same store in the same chunks.
     if is_lazy(matrix) and matrix.name in (stored.name, read_elem_lazy(element).name):
         return True

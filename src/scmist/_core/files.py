@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from .temporary import workspace
+from .temporary import HIDDEN, workspace
 
 StrPath = str | os.PathLike[str]
 
@@ -117,6 +117,15 @@ def reserve(file: Path, size: int) -> None:
 def is_zarr(path: Path) -> bool:
     """Whether `path` is the root of a zarr store."""
     return (path / "zarr.json").exists() or (path / ".zgroup").exists()
+
+
+def files_in(folder: Path) -> Iterator[Path]:
+    """Yield the files of a zarr store, also behind symbolic links."""
+    for entry in folder.iterdir():
+        if not entry.exists():
+            raise FileNotFoundError(f"{entry} links to {entry.readlink()}, which does not exist.")
+        if not entry.name.startswith(HIDDEN):
+            yield from files_in(entry) if entry.is_dir() else [entry]
 
 
 def write_table(table: pd.DataFrame, path: StrPath, *, index: bool = True) -> None:

@@ -18,9 +18,9 @@ from anndata.io import read_elem
 
 from .access import Data, modality_of
 from .edits import Edit, plan_edit
-from .files import StrPath, atomic, is_zarr, prepare_target, require_room, require_writable, reserve
+from .files import StrPath, atomic, files_in, is_zarr, prepare_target, require_room, require_writable, reserve
 from .lazy import read_large_table, read_matrix_lazily
-from .temporary import HIDDEN, workspace
+from .temporary import workspace
 from .text import listing
 from .zarr_edits import drop_unfinished, edit_in_place
 
@@ -118,7 +118,7 @@ def copy_with_results(
         require_room(target, draft.parent, _size(source) + edit.size + _SLACK)
         if source.is_dir():
             # Permissions are not copied: the input may be read-only.
-            for file in _files(source):
+            for file in files_in(source):
                 (copy := draft / file.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(file, copy)
             with workspace(draft / _IN_STORE) as folder:
@@ -192,14 +192,5 @@ def _external_links(file: h5py.File) -> list[str]:
     return [name for name, link in links.items() if isinstance(link, h5py.ExternalLink)]
 
 
-def _files(folder: Path) -> Iterator[Path]:
-    """Yield the files of a zarr store, also behind symbolic links."""
-    for entry in folder.iterdir():
-        if not entry.exists():
-            raise FileNotFoundError(f"{entry} links to {entry.readlink()}, which does not exist.")
-        if not entry.name.startswith(HIDDEN):
-            yield from _files(entry) if entry.is_dir() else [entry]
-
-
 def _size(store: Path) -> int:
-    return sum(file.stat().st_size for file in (_files(store) if store.is_dir() else [store]))
+    return sum(file.stat().st_size for file in (files_in(store) if store.is_dir() else [store]))

@@ -3,15 +3,18 @@
 import os
 import shutil
 import signal
-import sys
 import tempfile
 import threading
+import weakref
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from filelock import BaseFileLock, FileLock
+
 HIDDEN = ".scmist-"
+_LOCK = "lock"
 # What a batch scheduler and a closed terminal send. By default they end Python without any cleaning up.
 _ENDINGS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
@@ -35,33 +38,56 @@ def workspace(target: Path) -> Iterator[Path]:
             yield folder
 
 
+class HeldFolder:
+    """A new folder that lasts as long as this object. Making one clears those whose processes were killed."""
+
+    def __init__(self, parent: Path, prefix: str) -> None:
+        for path in parent.glob(f"{prefix}*"):
+            # Those of other users cannot be looked into.
+            with suppress(OSError):
+                if (path / _LOCK).exists() and (abandoned := _acquire(path / _LOCK, wait=False)):
+                    _remove(path, os.getpid(), abandoned)
+        self.path, self._owner = Path(tempfile.mkdtemp(dir=parent, prefix=prefix)).resolve(), os.getpid()
+        weakref.finalize(self, _remove, self.path, self._owner, _acquire(self.path / _LOCK))
+
+    def remove(self, part: Path) -> None:
+        """Remove a folder inside this one."""
+        _remove(part, self._owner)
+
+
+def _remove(folder: Path, owner: int, lock: BaseFileLock | None = None) -> None:
+    if os.getpid() == owner:  # A forked process inherits the objects, but not the folders.
+        if lock:
+            lock.release()
+        shutil.rmtree(folder, ignore_errors=True)
+
+
 @contextmanager
 def _turn(path: Path) -> Iterator[bool]:
-    """Wait for the lock at `path`, and yield whether it is held: some cluster file systems have no locks."""
-    while True:
-        with path.open("ab") as file:
-            locked = _lock(file.fileno())
-            if locked and not (path.exists() and os.path.samestat(os.fstat(file.fileno()), path.stat())):
-                continue  # The writer before us removed the file, so this lock keeps nobody out.
-            try:
-                if not locked:
-                    file.close()
-                yield locked
-            finally:
-                path.unlink(missing_ok=True)
-            return
-
-
-def _lock(descriptor: int) -> bool:
-    if sys.platform == "win32":
-        return False
-    import fcntl
-
+    """Wait for the lock at `path`, and yield whether it is held."""
+    lock = _acquire(path)
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield lock is not None
+    finally:
+        # The file goes while it is still locked. filelock tries again if the file that it locks has been removed, and
+        # on Windows, where an open file cannot be, it removes the file itself.
+        with suppress(OSError):
+            path.unlink()
+        if lock:
+            lock.release()
+
+
+def _acquire(path: Path, *, wait: bool = True) -> BaseFileLock | None:
+    """Return the lock at `path`, or None if it is not to be had: some cluster file systems have no locks."""
+    # A marker file in place of a lock would outlast a job that is killed on another node, and block all later ones.
+    lock = FileLock(path, thread_local=False, fallback_to_soft=False)
+    try:
+        lock.acquire(blocking=wait)
+    except PermissionError:
+        raise
     except OSError:
-        return False
-    return True
+        return None
+    return lock
 
 
 @contextmanager

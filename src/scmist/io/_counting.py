@@ -17,13 +17,14 @@ from .._core.counts import new_counts
 from .._core.files import StrPath, prepare_target
 from .._core.log import logger
 from .._core.runner import Runner
+from .._core.stored_matrices import attach_layers
 from .._core.stores import write_new
 from .._core.text import listing
 from .._genome.coordinates import chromosome_key
 from ._calls import Calls
 from ._contexts import CONTEXTS
 from ._read_regions import read_regions
-from ._site_store import attach_layers, new_store
+from ._site_store import new_store
 from ._tallies import RegionTally, SiteTally, Tally
 
 if TYPE_CHECKING:

@@ -4,7 +4,6 @@ import tempfile
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -66,13 +65,6 @@ def new_store(path: StrPath) -> Iterator[StoreTally]:
         root = zarr.open_group(draft, mode="w", zarr_format=3, attributes=_encoding("anndata"))
         root.create_group("layers", attributes=_encoding("dict"))
         yield StoreTally(root, Spill(file))
-
-
-def attach_layers(adata: AnnData, path: StrPath) -> None:
-    """Let the counts of `adata` be those in the store at `path`, left on disk."""
-    root = zarr.open_group(Path(path).resolve(), mode="r")
-    for name in (METHYLATED, TOTAL):
-        adata.layers[name] = read_matrix_lazily(root[f"layers/{name}"])
 
 
 def _encoding(kind: str) -> dict[str, Any]:
