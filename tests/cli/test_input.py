@@ -51,7 +51,7 @@ def test_columns_of_a_sample_sheet_are_saved_as_they_were(adata):
     with open_input(Path("sheet.csv"), Path("out.h5ad"), None, columns, adata.copy) as given:
         assert given.data.obs["donor"].cat.categories.astype(str).tolist() == ["101"]
         assert given.data.obs["dose"].dtype == float
-        given.save()
+        given.save(Path("out.h5ad"), "dmcfb")
     pd.testing.assert_frame_equal(anndata.read_h5ad("out.h5ad").obs, adata.obs, check_index_type=False)
 
 

@@ -22,6 +22,8 @@ from scipy import sparse
 
 import scmist
 from scmist._core import snapshots
+from scmist._core.stores import write_new
+from scmist.io import write_results
 
 TOTAL = np.array([[1, 2], [0, 7]])
 REGIONS = pd.DataFrame({"chrom": "chr1", "start": [0, 6], "end": [6, 20]})
@@ -120,3 +122,49 @@ def test_a_snapshot_goes_with_its_last_array_and_that_of_a_killed_job_with_the_n
     del layer, other
     gc.collect()
     assert not list(tmp_path.rglob(".scmist*"))
+
+
+def test_read_store_gives_the_whole_object(store):
+    adata = store.fitted(1)
+    adata.X, adata.obsm["pca"], adata.obsp["near"] = np.ones((4, 3)), np.eye(4), sparse.eye(4, format="csr")
+    adata.varm["names"], adata.varm["cube"], adata.raw = np.full((3, 1), "x", object), np.ones((3, 2, 2)), adata
+    data = adata
+    if store.modality:
+        data = mudata.MuData({"z": adata[:2].copy(), "met": adata})
+        data.obsm["fates"], data.obs["age"], data.uns["about"] = np.arange(8).reshape(4, 2), [4, 3, 2, 1], "mine"
+    write_new(data, store.path)
+    lazy = scmist.io.read_store(store.path)
+    write_new(lazy, other := store.path.with_stem("other"))
+    saved = store.read(other)
+    assert hasattr((lazy["met"] if store.modality else lazy).layers["total"], "compute")
+    assert store.result(other) == 1
+    assert (saved.raw.X.sum(), saved.obsm["pca"].sum(), saved.obsp["near"].sum()) == (12, 4, 4)
+    assert (saved.varm["names"][0, 0], saved.varm["cube"].shape) == ("x", (3, 2, 2))
+    if store.modality:
+        whole = mudata.read_h5mu(other)
+        assert (list(whole.mod), whole.uns["about"], whole.obs["age"].tolist()) == (["z", "met"], "mine", [4, 3, 2, 1])
+        np.testing.assert_array_equal(whole.obsm["fates"], data.obsm["fates"])
+
+
+def test_saving_what_read_store_gives_over_its_store_works_or_is_refused_in_time(store):
+    write_results(store.fitted(1), store.path, modality=store.modality)
+    lazy = scmist.io.read_store(store.path).copy()
+    gc.collect()
+    if store.path.is_dir():
+        lazy.write_zarr(store.path)
+    else:
+        with pytest.raises(OSError, match="already open"):
+            lazy.write(store.path)
+    assert store.result() == 1
+    write_results(store.fitted(2), store.path, modality=store.modality)
+    sent = pickle.loads(pickle.dumps((lazy["met"] if store.modality else lazy).varm["fit_beta"]))
+    assert sent.compute().tolist() == [[1, 1]] * 3
+
+
+@pytest.mark.parametrize("store", ["h5ad"], indirect=True)
+def test_a_file_that_is_overwritten_in_place_is_an_error(store):
+    lazy = scmist.io.read_store(store.path)
+    store.fitted(1)[::-1].write_h5ad(other := store.path.with_stem("other"))
+    shutil.copyfile(other, store.path)
+    with pytest.raises(OSError, match="was changed or removed"):
+        total(lazy)

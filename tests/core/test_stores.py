@@ -1,7 +1,9 @@
 """Results go into the right store, any number of times, and the store stays the user's."""
 
 import os
+import pickle
 import shutil
+from functools import partial
 
 import anndata
 import h5py
@@ -16,16 +18,18 @@ from scipy import sparse
 
 import scmist
 from scmist._core import matrices
+from scmist._core.access import modality_of
 from scmist._core.counts import find_inputs
 from scmist._core.files import write_table
+from scmist._core.results import Result, write_result
 from scmist._core.stores import copy_with_results
-from scmist.io import write_results
+from scmist.io import read_store, write_results
 
 plain_stores = pytest.mark.parametrize("store", ["h5ad", "zarr"], indirect=True)
 
 
-@pytest.mark.parametrize("kind", ["h5ad", "zarr"])
-def test_the_lazy_workflow_runs_any_number_of_times(kind, tmp_path):
+@pytest.mark.parametrize(("kind", "read"), [("h5ad", read_store), ("zarr", read_store), ("zarr", read_lazy)])
+def test_the_lazy_workflow_runs_any_number_of_times(kind, read, tmp_path):
     path, cohort = tmp_path / f"cohort.{kind}", scmist.datasets.simulate_cohort(300, 3, effect=(0.3, 0.4))
     getattr(cohort, f"write_{kind}")(path)
     fit = {"groupby": "group", "n_jobs": 1, "resolution": 10}
@@ -38,7 +42,7 @@ def test_the_lazy_workflow_runs_any_number_of_times(kind, tmp_path):
     for i, step in enumerate(steps):
         step(cohort)
         if i != 2:  # Once, the same object goes on after its write.
-            lazy = read_lazy(path)
+            lazy = read(path)
         step(lazy)
         write_results(lazy, path)
     saved = getattr(anndata, f"read_{kind}")(path)
@@ -56,6 +60,32 @@ def test_a_result_that_was_read_lazily_does_not_replace_a_newer_one(store):
     write_results(store.fitted(2), store.path)
     write_results(lazy, store.path)
     assert store.result() == 2
+
+
+@pytest.mark.parametrize("store", ["h5ad", "h5mu", "zarr"], indirect=True)
+@pytest.mark.parametrize("origin", ["read", "lazy", "written"])
+def test_an_object_writes_only_the_results_that_it_made(store, origin):
+    save = partial(write_results, path=store.path, modality=store.modality)
+    save(older := store.fitted(1))
+    if origin != "written":
+        older = store.read() if origin == "read" else modality_of(read_store(store.path), store.modality)
+    save(pickle.loads(pickle.dumps(store.fitted(2)[:, :].copy())))
+    write_result(
+        older, "other", "mist", Result({"value": 3}, var={"only3": [3] * 3}, varm={"beta": np.full((3, 2), 3)})
+    )
+    save(older)
+    assert (store.result(), store.result(key="other")) == (2, 3)
+
+
+@plain_stores
+def test_a_result_that_was_changed_by_hand_is_written_and_not_reverted(store):
+    write_results(store.fitted(1), store.path)
+    one, other = read_store(store.path), store.read()
+    write_results(other, store.path)
+    one.var["fit_only1"] = [1, 5, 1]
+    for adata in (one, other):
+        write_results(adata, store.path)
+        assert store.read().var["fit_only1"].tolist() == [1, 5, 1]
 
 
 def test_a_store_with_the_same_names_and_one_other_count_is_refused(store):
@@ -167,3 +197,10 @@ def test_filled_levels_beside_counts_of_other_names_are_refused(names, fill, lay
         scmist.tl.mist(adata, "t")
     adata.X[total == 0] = np.nan
     assert list(find_inputs(adata, "methylated", "total", allow_levels=True)) == ["X"]
+
+
+def test_a_bed_file_does_not_replace_a_store_of_any_name(store):
+    path = store.path.rename(store.path.with_name("kk"))
+    with pytest.raises(FileExistsError, match="is a store"):
+        scmist.io.write_bed(pd.DataFrame({"chrom": ["1"], "start": [0], "end": [5]}), path)
+    assert store.result(path.rename(store.path)) is None

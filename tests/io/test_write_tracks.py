@@ -121,3 +121,41 @@ def test_a_file_that_the_library_leaves_unfinished_is_an_error(adata, tmp_path, 
     with pytest.raises(OSError, match="could not be written in full"):
         write_tracks(adata[:1], tmp_path)
     assert path.read_bytes() == whole
+
+
+def test_a_folder_holds_the_tracks_of_one_call_and_the_users_own_files(adata, tmp_path, monkeypatch):
+    def contents():
+        return {path.name: path.read_bytes() for path in tmp_path.iterdir()}
+
+    write_tracks(adata, tmp_path, pseudotime_key="t", bins=5)
+    (tmp_path / "t_5.level.bw").rename(tmp_path / "kept.level.bw")
+    pybigtools.open(str(tmp_path / "atac.coverage.bw"), "w").write({"1": 9}, [("1", 0, 5, 1.0)])
+    before, plain = contents(), _write_tracks.write_bigwig
+
+    def fail_late(path, *arguments):
+        if path.name.startswith("t_2"):
+            raise KeyboardInterrupt
+        plain(path, *arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(_write_tracks, "write_bigwig", fail_late)
+        with pytest.raises(KeyboardInterrupt):
+            write_tracks(adata, tmp_path, pseudotime_key="t", bins=2)
+    assert contents() == before
+    write_tracks(adata, tmp_path, pseudotime_key="t", bins=2)
+    own = {f"t_{i}.{kind}.bw" for i in (1, 2) for kind in ("level", "coverage")}
+    assert set(contents()) == own | {"kept.level.bw", "atac.coverage.bw"}
+
+
+def test_more_contigs_than_a_bigwig_file_can_list_are_refused_unless_they_are_empty(tmp_path):
+    var = pd.DataFrame({"chrom": [f"c{i}" for i in range(2**16)], "start": 0, "end": 1}).rename(index=str)
+    adata = AnnData(var=var, layers=dict.fromkeys(["methylated", "total"], np.ones((1, 2**16), int)), shape=(1, 2**16))
+    with pytest.raises(ValueError, match="65,536 chromosomes or contigs"):
+        write_tracks(adata, tmp_path)
+    tracks = write_tracks(adata[:, -3:], tmp_path, chrom_sizes=dict.fromkeys(var["chrom"], 10))
+    assert {chrom for chrom, *_ in read_back(tracks["level_file"].iloc[0])} == set(var["chrom"][-3:])
+
+
+def test_names_that_windows_reserves_are_avoided():
+    labels = ["CON", "nul", "Com1.x", "CON_", "CONTROL"]
+    assert _write_tracks._file_names(labels) == ["CON_", "nul_", "Com1_.x", "CON_-2", "CONTROL"]

@@ -18,11 +18,13 @@ from scipy import sparse
 from .access import column_of
 from .log import logger
 from .matrices import checksum, is_lazy
-from .results import RECORD, plain, read_table, records_of, slots_of, uns_entries
-from .stored_matrices import stored_matrix
+from .results import RECORD, is_unsaved, plain, read_table, records_of, slots_of, uns_entries
+from .stored_matrices import is_stored_matrix, stored_matrix
 from .text import listing
 
 TABLES = ("obs", "var")
+REVISION = "revision"
+"""The entry of a record that counts how often a result has been replaced in its store."""
 # The bytes that HDF5 spends on a string, beside its letters.
 _TEXT_OVERHEAD = 40
 # A place and a name in it, such as ("varm", "mist_beta").
@@ -39,6 +41,13 @@ class Edit:
     prefix: str
     removed: list[Element] = field(default_factory=list)
     added: dict[Element, Any] = field(default_factory=dict)
+    records: list[tuple[Any, dict[str, Any]]] = field(default_factory=list)
+    """The object's own record of each added result, and that record as the store gets it."""
+
+    def mark_saved(self) -> None:
+        """Let the object know that the store has its results, so that it does not write them again over later ones."""
+        for own, saved in self.records:
+            own.update({name: saved[name] for name in ("scmist_version", REVISION) if name in saved})
 
     @property
     def size(self) -> int:
@@ -72,7 +81,7 @@ class Edit:
 
 
 def plan_edit(adata: AnnData, root: Any, prefix: str, path: Path, columns: Iterable[str] = ()) -> Edit:
-    """Return the edit that saves the results of `adata`, and some new `columns` of its `obs`, in the store `root`."""
+    """Return the edit that saves the new results of `adata`, and some new `columns` of its `obs`, in `root`."""
     records = records_of(adata.uns)
     if not records:
         raise ValueError("The data holds no result of scmist to write.")
@@ -81,12 +90,12 @@ def plan_edit(adata: AnnData, root: Any, prefix: str, path: Path, columns: Itera
     _refuse_other_names(adata, group, path)
     for key, record in records.items():
         earlier = stored_record(group, key)
-        if earlier and _is_still_on_disk(adata, key, record):
-            if earlier.get("fit_digest") != record.get("fit_digest"):
-                logger.warning("%s keeps its own result under %r, which differs from the one read lazily.", path, key)
+        if earlier and not _is_news(adata, key, record, group, plain(earlier), path):
             continue
         stale = elements_of(key, earlier) if earlier else []
-        fresh = _contents(adata, key, plain(record))
+        saved = plain(record) | ({REVISION: int(earlier.get(REVISION, 0)) + 1} if earlier else {})
+        edit.records.append((record, saved))
+        fresh = _contents(adata, key, saved)
         for place, name in fresh:
             if (place, name) not in stale and holds(group, place, name):
                 raise ValueError(
@@ -140,16 +149,46 @@ def _value(adata: AnnData, place: str, name: str) -> Any:
     return column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array
 
 
-def _is_still_on_disk(adata: AnnData, key: str, record: Mapping[str, Any]) -> bool:
-    """Whether a result was read lazily. Replacing it would take the ground from under the object that reads it."""
-    arrays = [getattr(adata, place).get(name) for place, name in elements_of(key, record) if place not in TABLES]
-    return any(map(_has_lazy_part, arrays))
-
-
-def _has_lazy_part(value: Any) -> bool:
-    if is_lazy(value) or hasattr(value, "to_memory"):
+def _is_news(adata: AnnData, key: str, record: Mapping[str, Any], group: Any, earlier: Any, path: Path) -> bool:
+    """Whether `adata` made its result under `key`, or changed the very one that the store still holds."""
+    if is_unsaved(record):
         return True
-    return isinstance(value, Mapping) and any(map(_has_lazy_part, value.values()))
+    arrays = [getattr(adata, place).get(name) for place, name in elements_of(key, record) if place not in TABLES]
+    # What anndata read lazily cannot be compared or written: the store may have changed under it.
+    is_on_disk = any(map(_follows_store, arrays))
+    if record.get("fit_digest") == earlier.get("fit_digest") and record.get(REVISION) == earlier.get(REVISION):
+        if is_on_disk:
+            return False
+        if _is_equal(plain(record), earlier):
+            own = _contents(adata, key, earlier)
+            held = {element for element in elements_of(key, earlier) if holds(group, *element)}
+            return set(own) != held or not all(_is_stored(own[each], group["/".join(each)]) for each in own)
+    logger.warning("%s keeps its own result under %r. This object has another, which it did not make.", path, key)
+    return False
+
+
+def _follows_store(value: Any) -> bool:
+    if isinstance(value, Mapping) and not hasattr(value, "to_memory"):
+        return any(map(_follows_store, value.values()))
+    return (is_lazy(value) and not is_stored_matrix(value)) or hasattr(value, "to_memory")
+
+
+def _is_stored(value: Any, element: Any) -> bool:
+    if is_lazy(value) or sparse.issparse(value):
+        return _is_same(value, element)
+    return _is_equal(value, plain(read_elem(element)) if isinstance(value, dict) else read_elem(element))
+
+
+def _is_equal(one: Any, other: Any) -> bool:
+    """Compare values and not types, which a trip through a file may change."""
+    if isinstance(one, dict | pd.DataFrame):
+        if not isinstance(other, type(one)) or set(one) != set(other):
+            return False
+        return all(_is_equal(one[name], other[name]) for name in one)
+    one, other = np.asarray(one), np.asarray(other)
+    if one.shape != other.shape or not np.array_equal(missing := pd.isna(one), pd.isna(other)):
+        return False
+    return bool(np.all(one[~np.asarray(missing)] == other[~np.asarray(missing)]))
 
 
 def _size(value: Any) -> int:
@@ -195,4 +234,7 @@ def _is_same(matrix: Any, element: Any) -> bool:
     # Dask gives one name to arrays that read the same element of the same store in the same chunks.
     if is_lazy(matrix) and matrix.name in (stored.name, read_elem_lazy(element).name):
         return True
-    return checksum(matrix) == checksum(stored)
+    if matrix.shape != stored.shape:
+        return False
+    flat = [each if each.ndim == 2 else each.reshape(len(each), -1) for each in (matrix, stored)]
+    return checksum(flat[0]) == checksum(flat[1])

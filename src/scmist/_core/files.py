@@ -6,7 +6,7 @@ import re
 import shutil
 import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -29,14 +29,45 @@ def atomic(path: StrPath) -> Iterator[Path]:
     with workspace(target) as folder:
         draft = folder / Path(path).name
         yield draft
-        if draft.is_file():
-            flush(draft)
-        if target.exists() and target.is_dir() == draft.is_dir():
-            copy_access(target, draft)
+        _make_ready(draft, target)
         if target.is_dir():
             _replace_folder(draft, target)
         else:
             draft.replace(target)
+
+
+@contextmanager
+def atomic_set(folder: Path, name: str, earlier: Callable[[], list[Path]]) -> Iterator[Path]:
+    """Yield a folder for drafts. If the block succeeds, they move into `folder`, and the `earlier` run's files go.
+
+    The old files all go before the first new one comes, so that not even a kill leaves those of two runs together.
+    Files go in the order of their names, and come in the opposite one.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    with workspace(folder / f"{name} set") as work:
+        (drafts := work / "drafts").mkdir()
+        yield drafts
+        targets = {draft: prepare_target(folder / draft.name) for draft in sorted(drafts.iterdir(), reverse=True)}
+        for draft, target in targets.items():
+            _make_ready(draft, target)
+        for i, old in enumerate(sorted(filter(Path.exists, {*earlier(), *targets.values()}))):
+            if old.is_symlink() and old.resolve() in targets.values():
+                continue
+            if old.is_dir() and not old.is_symlink():
+                shutil.move(old, work / f"old{i}")
+            else:
+                old.unlink(missing_ok=True)
+        for draft, target in targets.items():
+            shutil.move(draft, target)
+
+
+def _make_ready(draft: Path, target: Path) -> None:
+    if draft.is_file():
+        if is_zarr(target):
+            raise IsADirectoryError(f"{target} is a zarr store, so a file does not replace it. Name another output.")
+        flush(draft)
+    if target.exists() and target.is_dir() == draft.is_dir():
+        copy_access(target, draft)
 
 
 def prepare_target(path: StrPath) -> Path:

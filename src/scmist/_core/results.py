@@ -106,7 +106,7 @@ def write_result(adata: AnnData, key: str, tool: str, result: Result) -> None:
     slots = {place: list(entries) for place, entries in fresh.items() if entries}
     record = {name: value for name, value in result.record.items() if value is not None} | {
         "tool": tool,
-        "scmist_version": version("scmist"),
+        "scmist_version": np.str_(version("scmist")),  # See `is_unsaved`.
         "format_version": FORMAT_VERSION,
         "slots": slots,
     }
@@ -121,6 +121,14 @@ def write_result(adata: AnnData, key: str, tool: str, result: Result) -> None:
                 del arrays[name]
         arrays.update(fresh[place])
     logger.info("Stored the result of tl.%s under %r, in %s.", tool, key, ", ".join(["uns", *slots]))
+
+
+def is_unsaved(record: Mapping[str, Any]) -> bool:
+    """Whether a result was made in this object, and not read from a file or written to one by `write_results`.
+
+    The mark is the type of one string. It follows the object through copies, subsets and pickles, and no file keeps it.
+    """
+    return isinstance(record["scmist_version"], np.str_)
 
 
 def _updated(table: pd.DataFrame, stale: list[str], fresh: dict[str, Any]) -> pd.DataFrame:

@@ -98,28 +98,30 @@ class _Hdf5Reader(_Reader):
     def __init__(self, element: Any, keep: bool) -> None:
         file = Path(element.file.filename).resolve()
         super().__init__(Files(file, file), element.name)
-        if keep:  # For workers, once write_results has put another file in this one's place.
-            self.files.keep(may_copy=False)
-        self.opened = h5py.File(file, "r")
+        self._keep = keep
+        if keep:
+            self.files.keep(may_copy=False)  # For workers, once write_results has put another file in this one's place.
+            self.opened = h5py.File(file, "r")
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__ = state
-        with suppress(OSError):  # A scheduler need not see the file. Reading will tell.
-            self.opened  # noqa: B018
+        if self._keep:
+            with suppress(OSError):  # A scheduler need not see the file. Reading will tell.
+                self.opened = self._open()
 
-    @cached_property
-    def opened(self) -> h5py.File:
+    def _open(self) -> h5py.File:
         return h5py.File(next(self.files.places(self.files.store.name)), "r")
 
     def read(self, index: tuple[slice, ...]) -> Any:
-        self._require_unchanged()
+        file = getattr(self, "opened", None) or self._open()
+        self._require_unchanged(file)
         try:
-            return _as_matrix(self.opened[self.element])[index]
+            return _as_matrix(file[self.element])[index]
         finally:
-            self._require_unchanged()
+            self._require_unchanged(file)
 
-    def _require_unchanged(self) -> None:
-        if not self.files.is_unchanged(self.files.store.name, self.opened.id.get_vfd_handle()):
+    def _require_unchanged(self, file: h5py.File) -> None:
+        if not self.files.is_unchanged(self.files.store.name, file.id.get_vfd_handle()):
             raise self.files.changed()
 
 

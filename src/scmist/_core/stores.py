@@ -5,8 +5,10 @@ from __future__ import annotations
 import shutil
 import sys
 import warnings
-from collections.abc import Iterable, Iterator
+import zlib
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +19,10 @@ from anndata import AnnData
 from anndata.io import read_elem
 
 from .access import Data, modality_of
-from .edits import Edit, plan_edit
+from .edits import REVISION, Edit, plan_edit
 from .files import StrPath, atomic, files_in, is_zarr, prepare_target, require_room, require_writable, reserve
-from .lazy import read_large_table, read_matrix_lazily
+from .lazy import read_large_table
+from .stored_matrices import stored_matrix
 from .temporary import workspace
 from .text import listing
 from .zarr_edits import drop_unfinished, edit_in_place
@@ -29,6 +32,8 @@ SUFFIXES = (".h5ad", ".h5mu", ".zarr")
 _SLACK = 2**20
 # A zarr store is edited from a workspace inside it, which is sure to be writable and on the same disk.
 _IN_STORE = "results"
+_OF_MUDATA = ("obs", "var", "obsm", "varm", "obsp", "varp", "obsmap", "varmap", "uns")
+_SIGNATURE = "scmist-output"
 
 
 def _require_store(path: Path) -> None:
@@ -39,68 +44,102 @@ def _require_store(path: Path) -> None:
 
 
 @contextmanager
-def _open(path: Path) -> Iterator[Any]:
+def _open(path: Path, *, use_consolidated: bool | None = False) -> Iterator[Any]:
     _require_store(path)
     if path.is_dir():
-        yield zarr.open_group(path, mode="r", use_consolidated=False)
+        yield zarr.open_group(path, mode="r", use_consolidated=use_consolidated)
     else:
         with h5py.File(path, "r") as file:
             yield file
 
 
+def read_store(path: StrPath) -> Data:
+    """Return the whole object in a store, with its large matrices left on disk and safe from changes to the store."""
+    # Like anndata, go by the consolidated metadata, which hides what a killed write of results left.
+    with _open(Path(path), use_consolidated=None) as root:
+        return _lazy_data(root, path, stored_matrix)
+
+
 @contextmanager
 def open_lazily(path: StrPath) -> Iterator[Data]:
-    """Yield the object in a store, with `obs`, `var` and `uns` in memory and its matrices left on disk."""
+    """Yield the object in a store to a job that leaves the store alone, and so needs no snapshot of it."""
     with _open(Path(path)) as root:
-        if "mod" in root:
-            import mudata
+        yield _lazy_data(root, path, partial(stored_matrix, keep=False))
 
-            with warnings.catch_warnings(action="ignore", category=FutureWarning):  # Of columns that are not used here.
-                mdata = mudata.MuData({name: _lazy_anndata(root["mod"][name]) for name in root["mod"]})
-            shared = read_elem(root["obs"])
-            for name in shared.columns:
-                mdata.obs[name] = shared[name]
-            yield mdata
-        elif "obs" in root and "var" in root:
-            yield _lazy_anndata(root)
-        else:
+
+def _lazy_data(root: Any, path: StrPath, lazily: Callable[[Any], Any]) -> Data:
+    if "mod" not in root:
+        if "obs" not in root or "var" not in root:
             raise ValueError(f"{path} holds neither an AnnData nor a MuData.")
+        return _lazy_anndata(root, lazily)
+    import mudata
+
+    names = dict.fromkeys([*root["mod"].attrs.get("mod-order", ()), *root["mod"]])
+    modalities = {name: _lazy_data(root["mod"][name], path, lazily) for name in names if name in root["mod"]}
+    shared = {place: read_large_table(root[place]) for place in _OF_MUDATA if place in root}
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # Of how MuData gathers columns.
+        return mudata.MuData(modalities, axis=int(root.attrs.get("axis", 0)), **shared)
 
 
-def _lazy_anndata(group: Any) -> AnnData:
-    def entries(place: str) -> dict[str, Any]:
-        stored = {name: group[place][name] for name in group.get(place, ())}
-        tables = {name: read_elem(entry) for name, entry in stored.items() if _encoding(entry) == "dataframe"}
-        return tables | {name: read_matrix_lazily(entry) for name, entry in stored.items() if _is_matrix(entry)}
+def _lazy_anndata(group: Any, lazily: Callable[[Any], Any]) -> AnnData:
+    def on_disk(element: Any) -> Any:
+        if element.attrs.get("encoding-type") in ("array", "csr_matrix", "csc_matrix"):
+            return lazily(element)
+        return read_elem(element)
+
+    def along_features(holder: Any) -> dict[str, Any]:
+        return {
+            "X": on_disk(holder["X"]) if "X" in holder else None,
+            "var": read_large_table(holder["var"]),
+            "varm": {name: on_disk(holder["varm"][name]) for name in holder.get("varm", ())},
+        }
 
     # Hashing a genome's names takes a gigabyte. What needs distinct names checks them itself.
     with anndata.settings.override(check_uniqueness=False):
         return AnnData(
-            read_matrix_lazily(group["X"]) if "X" in group and _is_matrix(group["X"]) else None,
-            obs=read_elem(group["obs"]),
-            var=read_large_table(group["var"]),
-            uns=read_elem(group["uns"]) if "uns" in group else {},
-            layers=entries("layers"),
-            obsm=entries("obsm"),
-            varm=entries("varm"),
+            **along_features(group),
+            **{place: read_elem(group[place]) for place in ("obs", "obsm", "obsp", "varp", "uns") if place in group},
+            layers={name: on_disk(group["layers"][name]) for name in group.get("layers", ())},
+            raw=along_features(group["raw"]) if "raw/var" in group else None,
         )
 
 
-def _encoding(element: Any) -> str:
-    return str(element.attrs.get("encoding-type"))
-
-
-def _is_matrix(element: Any) -> bool:
-    return _encoding(element) in ("array", "csr_matrix", "csc_matrix")
-
-
-def write_new(data: Data, path: StrPath) -> None:
-    """Write an object atomically, as zarr if the name ends in ``.zarr`` and as HDF5 otherwise."""
+def write_new(data: Data, path: StrPath, *, command: str | None = None) -> None:
+    """Write an object atomically, as zarr if the name ends in ``.zarr`` and as HDF5 otherwise, perhaps `sign`ed."""
     with atomic(path) as draft, anndata.settings.override(allow_write_nullable_strings=True):
         if draft.suffix == ".zarr":
             data.write_zarr(draft)
         else:
             data.write(draft)
+        if command:
+            sign(draft, command)
+
+
+def sign(path: Path, command: str) -> None:
+    """Mark a new store as the output of a command. anndata drops the mark, so a store that is saved again has none."""
+    with _open(path) as root:
+        signature = _signature(root, command)
+    if path.is_dir():
+        zarr.open_group(path, mode="r+").attrs[_SIGNATURE] = signature
+    else:
+        with h5py.File(path, "r+") as file:
+            file.attrs[_SIGNATURE] = signature
+
+
+def is_output_of(path: Path, command: str) -> bool:
+    """Whether a command wrote this store, and no result has been added or replaced since."""
+    try:
+        with _open(path) as root:
+            return bool(root.attrs.get(_SIGNATURE) == _signature(root, command))
+    except (OSError, ValueError):
+        return False
+
+
+def _signature(root: Any, command: str) -> str:
+    places = [f"mod/{name}/uns" for name in root["mod"]] if "mod" in root else ["uns"]
+    entries = sorted(f"{place}/{name}" for place in places for name in root.get(place, ()))
+    revisions = [int(read_elem(root[name])) for entry in entries if (name := f"{entry}/{REVISION}") in root]
+    return f"{command} {zlib.crc32(repr((entries, revisions)).encode()):08x}"
 
 
 def require_room_for_copy(source: Path, target: Path) -> None:
@@ -131,12 +170,18 @@ def add_results(data: Data, modality: str | None, path: Path) -> None:
     """Write the results held by `data` into the store that it came from, leaving the rest as it is."""
     _require_store(path)
     require_writable(path)
-    if path.is_dir():
-        with workspace(path / _IN_STORE) as folder, _open(path) as root:
-            edit = _plan(data, modality, root, path)
-            require_room(path, folder, edit.size + _SLACK)
-            _edit_zarr(edit, path, folder)
-        return
+    (_add_to_zarr if path.is_dir() else _add_to_hdf5)(data, modality, path).mark_saved()
+
+
+def _add_to_zarr(data: Data, modality: str | None, path: Path) -> Edit:
+    with workspace(path / _IN_STORE) as folder, _open(path) as root:
+        edit = _plan(data, modality, root, path)
+        require_room(path, folder, edit.size + _SLACK)
+        _edit_zarr(edit, path, folder)
+    return edit
+
+
+def _add_to_hdf5(data: Data, modality: str | None, path: Path) -> Edit:
     # HDF5 has no journal: a write that stops halfway can ruin any part of the file. So a copy takes its place.
     with ExitStack() as afterwards, atomic(path) as draft:
         with _open(path) as root:
@@ -154,6 +199,7 @@ def add_results(data: Data, modality: str | None, path: Path) -> None:
         if is_open_in_data and (is_open_for_writing or sys.platform == "win32"):
             data.file.close()
             afterwards.callback(data.file.open)
+    return edit
 
 
 def _plan(data: Data, modality: str | None, root: Any, path: Path, columns: Iterable[str] = ()) -> Edit:

@@ -1,5 +1,6 @@
 """Write one bigWig file."""
 
+import unicodedata
 from collections.abc import Mapping
 from itertools import chain, repeat
 from pathlib import Path
@@ -8,10 +9,10 @@ import numpy as np
 import pandas as pd
 import pybigtools
 
-from .._core.files import atomic
-
 # A bigWig file ends as it begins, with these bytes.
 _MAGIC = (0x888FFC26).to_bytes(4, "little")
+MAX_CHROMOSOMES = 2**16 - 1
+"""pybigtools lists them all in one node of the file's index, whose count has 16 bits."""
 
 
 def write_bigwig(path: Path, sizes: Mapping[str, int], intervals: pd.DataFrame, values: np.ndarray) -> None:
@@ -21,20 +22,40 @@ def write_bigwig(path: Path, sizes: Mapping[str, int], intervals: pd.DataFrame, 
     names = chain.from_iterable(map(repeat, chrom.categories.tolist(), counts.tolist()))
     # Memory views hand out Python numbers one at a time, with no list of millions.
     columns = [np.ascontiguousarray(column).data for column in (intervals["start"], intervals["end"], values)]
-    with atomic(path) as draft:
-        try:
-            pybigtools.open(str(draft), "w").write(dict(sizes), zip(names, *columns, strict=True))
-        except (KeyboardInterrupt, SystemExit):
-            raise
-        except BaseException as error:  # A full disk comes as a Rust panic, which is no Exception.
-            raise _incomplete(path) from error
-        # Of other failures, pybigtools only prints a line.
-        with draft.open("rb") as file:
-            head = file.read(len(_MAGIC))
-            file.seek(max(0, draft.stat().st_size - len(_MAGIC)))
-            if not head == file.read() == _MAGIC:
-                raise _incomplete(path)
+    try:
+        pybigtools.open(str(path), "w").write(dict(sizes), zip(names, *columns, strict=True))
+    except (KeyboardInterrupt, SystemExit):
+        raise
+    except BaseException as error:  # A full disk comes as a Rust panic, which is no Exception.
+        raise _incomplete(path) from error
+    # Of other failures, pybigtools only prints a line.
+    if not (is_bigwig(path) and _ends_with(path, _MAGIC)):
+        raise _incomplete(path)
+    with path.open("ab") as file:
+        file.write(_signature(path))
+
+
+def is_bigwig(path: Path) -> bool:
+    """Whether a file begins as a bigWig file does."""
+    with path.open("rb") as file:
+        return file.read(len(_MAGIC)) == _MAGIC
+
+
+def is_own_bigwig(path: Path) -> bool:
+    """Whether `write_bigwig` wrote this file, under the name that it still has."""
+    return path.is_file() and _ends_with(path, _signature(path))
+
+
+def _signature(path: Path) -> bytes:
+    """Return what follows the data. Readers go by the offsets in the header, and never come to it."""
+    return b"scmist " + unicodedata.normalize("NFC", path.name).encode(errors="replace") + _MAGIC
+
+
+def _ends_with(path: Path, ending: bytes) -> bool:
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - len(ending)))
+        return file.read() == ending
 
 
 def _incomplete(path: Path) -> OSError:
-    return OSError(f"{path} could not be written in full. Check the room on its disk and in the temporary folder.")
+    return OSError(f"{path.name} could not be written in full. Check the room on its disk and in the temporary folder.")

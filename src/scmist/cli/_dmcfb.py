@@ -9,10 +9,20 @@ import click
 
 from .. import get, io, tl
 from .._core.log import logger
-from ._shell import FILE, Columns, column_options, connect, engine_options, output_prefix, refuse_overwriting, reporting
+from ._shell import (
+    FILE,
+    Columns,
+    Outputs,
+    column_options,
+    connect,
+    engine_options,
+    output_prefix,
+    overwrite_option,
+    reporting,
+)
 
 _ESTIMATED = "  [default: estimated]"
-_TABLES = ("dmcs.tsv", "dmrs.tsv", "any.tsv", "summary.tsv", "dmrs.bed")
+_TABLES = (".dmcs.tsv", ".dmrs.tsv", ".any.tsv", ".summary.tsv", ".dmrs.bed")
 
 
 @click.command()
@@ -54,11 +64,13 @@ _TABLES = ("dmcs.tsv", "dmrs.tsv", "any.tsv", "summary.tsv", "dmrs.bed")
 @click.option("--sample-scale", type=float, help="Prior scale of the samples' curves." + _ESTIMATED)
 @click.option("--impute", is_flag=True, help="Store a smoothed level for every sample and site.")
 @click.option("--seed", "rng", type=click.IntRange(0), default=0, show_default=True, help="The random seed.")
+@overwrite_option
 @column_options
 @engine_options
 def dmcfb(
     source: Path,
     output: str,
+    overwrite: bool,
     columns: Columns,
     format: str | None,
     regions: Path | None,
@@ -90,14 +102,13 @@ def dmcfb(
     if (options["groupby"] is None) == (options["design"] is None):
         raise click.UsageError("Give either --groupby, or --design and --term.")
     prefix = output_prefix(output, f"{source.resolve().stem}_dmcfb")
-    store = Path(f"{prefix}{source.suffix if is_store else '.h5ad'}")
-    sites_path, regions_path, overall_path, summary_path, bed_path = paths = [
-        Path(f"{prefix}.{name}") for name in _TABLES
-    ]
+    suffix = source.suffix if is_store else ".h5ad"
+    outputs = Outputs("dmcfb", prefix, (suffix, *_TABLES), [source, regions, annotation, columns.table], overwrite)
+    store = outputs.paths[0]
     modality = options["modality"]
 
     with reporting(), ExitStack() as stack:
-        refuse_overwriting([source, regions, annotation, columns.table], [store, *paths])
+        outputs.check()
         # What can fail on its own should do so before the fit.
         given, features = (None if path is None else io.read_regions(path) for path in (regions, annotation))
         engine = {name: options[name] for name in ("n_jobs", "progress")}
@@ -108,13 +119,15 @@ def dmcfb(
             tl.dmcfb(data, client=client, **options)
         tl.dmrs(data, given, annotation=features, modality=modality)
 
-        opened.save()
         sites = get.dmc_table(data, alpha=alpha, max_qvalue=max_qvalue, modality=modality)
         called = get.dmr_table(data, max_qvalue=max_qvalue, modality=modality)
-        write_table(sites, sites_path, index=False)
-        write_table(get.dmr_table(data, modality=modality), regions_path, index=False)
-        if len(sites["contrast"].cat.categories) > 1:
-            write_table(get.dmr_table(data, contrast="any", modality=modality), overall_path, index=False)
-        write_table(get.dmc_summary(data, max_qvalue=max_qvalue, modality=modality), summary_path, index=False)
-        io.write_bed(called, bed_path)
+        with outputs.drafts() as draft:
+            opened.save(Path(f"{draft}{suffix}"), outputs.command)
+            write_table(sites, f"{draft}.dmcs.tsv", index=False)
+            write_table(get.dmr_table(data, modality=modality), f"{draft}.dmrs.tsv", index=False)
+            if len(sites["contrast"].cat.categories) > 1:
+                write_table(get.dmr_table(data, contrast="any", modality=modality), f"{draft}.any.tsv", index=False)
+            summary = get.dmc_summary(data, max_qvalue=max_qvalue, modality=modality)
+            write_table(summary, f"{draft}.summary.tsv", index=False)
+            io.write_bed(called, f"{draft}.dmrs.bed")
         logger.info("Wrote %s, and tables with %d calls of sites and %d of regions.", store, len(sites), len(called))

@@ -13,7 +13,7 @@ from anndata import AnnData
 from .._core.access import Data, align, find_column, modality_of
 from .._core.files import prepare_target
 from .._core.log import logger
-from .._core.stores import copy_with_results, open_lazily, require_room_for_copy, write_new
+from .._core.stores import copy_with_results, open_lazily, require_room_for_copy, sign, write_new
 from .._core.text import listing
 from ..io._tables import read_annotations
 from ._shell import Columns
@@ -24,7 +24,8 @@ class Input:
     """The data to fit, and how to write it with its results."""
 
     data: Data
-    save: Callable[[], None]
+    save: Callable[[Path, str], None]
+    """Takes the draft of the store, and the command that signs it."""
 
 
 @contextmanager
@@ -47,14 +48,15 @@ def open_input(
         joined = [] if table is None else _join(adata, table, str(columns.table))
         _declare(data, modality, columns)
 
-        def save() -> None:
+        def save(draft: Path, command: str) -> None:
             if read is None:
                 new = [name for name in joined if name not in original]
-                copy_with_results(data, modality, source, target, new)
+                copy_with_results(data, modality, source, draft, new)
+                sign(draft, command)
                 return
             fitted = adata.obs
             adata.obs = fitted.assign(**original)
-            write_new(adata, target)
+            write_new(adata, draft, command=command)
             adata.obs = fitted
 
         yield Input(data, save)

@@ -1,18 +1,39 @@
 """`scmist mist`: fit a store, and write a copy with the results, a table and a figure."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
 from .. import get, pl, tl
-from .._core.files import atomic, write_table
+from .._core.files import write_table
 from .._core.text import listing
-from ._shell import Columns, column_options, connect, engine_options, output_prefix, refuse_overwriting, reporting
+from ._shell import (
+    Columns,
+    Outputs,
+    column_options,
+    connect,
+    engine_options,
+    output_prefix,
+    overwrite_option,
+    reporting,
+)
 
-LIKELIHOODS = ["quasi-binomial", "binomial", "logit-normal", "auto"]
+LIKELIHOODS = ["quasi-binomial", "binomial", "logit-normal"]
 N_PRINTED, N_DRAWN = 10, 6
-PRINTED = ["gene_symbol", "score", "qvalue", "lineage", "contrast", "change", "direction", "fastest_time", "status"]
+PRINTED = [
+    "gene_symbol",
+    "nearest_gene",
+    "score",
+    "qvalue",
+    "lineage",
+    "contrast",
+    "change",
+    "direction",
+    "fastest_time",
+    "status",
+]
 
 
 def _stages(_context: click.Context, _parameter: click.Parameter, text: str | None) -> int | list[float] | None:
@@ -52,9 +73,12 @@ def _stages(_context: click.Context, _parameter: click.Parameter, text: str | No
 @click.option("--mask-var", help="Boolean column of var: the features to fit.")
 @click.option("--key-added", default="mist", show_default=True, help="Prefix of the stored results.")
 @click.option("--seed", "rng", type=click.IntRange(0), help="Random seed.")
+@overwrite_option
 @column_options
 @engine_options
-def mist(store: Path, output: str | None, columns: Columns, scheduler: str | None, **options: Any) -> None:
+def mist(
+    store: Path, output: str | None, overwrite: bool, columns: Columns, scheduler: str | None, **options: Any
+) -> None:
     """Find features that change along pseudotime in STORE, an .h5ad, .h5mu or .zarr.
 
     The counts stay on disk and STORE is not changed. The outputs are a copy of it with the results, a .tsv and a
@@ -65,8 +89,9 @@ def mist(store: Path, output: str | None, columns: Columns, scheduler: str | Non
 
     prefix = output_prefix(output, f"{store.resolve().stem}_mist")
     suffix, modality = ".zarr" if store.is_dir() else store.suffix, options["modality"]
+    outputs = Outputs("mist", prefix, (suffix, ".tsv", ".png"), [store, columns.table], overwrite)
     with reporting():
-        refuse_overwriting([store, columns.table], [Path(f"{prefix}{each}") for each in (suffix, ".tsv", ".png")])
+        outputs.check()
         with open_input(store, Path(f"{prefix}{suffix}"), modality, columns) as given, connect(scheduler) as client:
             names = modality_of(given.data, modality).var_names
             if not names.is_unique:
@@ -75,21 +100,23 @@ def mist(store: Path, output: str | None, columns: Columns, scheduler: str | Non
                     "could not tell them apart. Call var_names_make_unique() and save the store again."
                 )
             tl.mist(given.data, client=client, **{name: value for name, value in options.items() if value is not None})
-            given.save()
-            report(given.data, prefix, suffix, key=options["key_added"], modality=modality)
+            report(given.data, outputs, given.save, key=options["key_added"], modality=modality)
 
 
-def report(data: Any, prefix: Path, suffix: str, **where: Any) -> None:
-    """Print the top features, and write the table and a figure beside the store that was written."""
+def report(data: Any, outputs: Outputs, save: Callable[[Path, str], None], **where: Any) -> None:
+    """Write the store with `save`, then the table and a figure, and print the top features."""
     from matplotlib import pyplot
 
+    from ._own_files import software
+
     table = get.dm_table(data, **where)
-    write_table(table, f"{prefix}.tsv")
     pyplot.switch_backend("agg")
     figure = pl.trajectory(data, list(table.index[:N_DRAWN]), **where)[0].figure
-    with atomic(f"{prefix}.png") as draft:
-        figure.savefig(draft, dpi=120)
+    with outputs.drafts() as draft:
+        save(Path(f"{draft}{outputs.suffixes[0]}"), outputs.command)
+        write_table(table, f"{draft}.tsv")
+        figure.savefig(f"{draft}.png", dpi=120, metadata={"Software": software(outputs.command)})
     pyplot.close(figure)
     click.echo(table.head(N_PRINTED).filter(PRINTED).to_string(float_format="{:.3g}".format))
     click.echo(f"\n{(table['qvalue'] < 0.05).sum():,} of {table['qvalue'].count():,} tested features have q < 0.05.")
-    click.echo(f"Wrote {prefix}{suffix}, {prefix}.tsv and {prefix}.png")
+    click.echo("Wrote {}, {} and {}".format(*outputs.paths))

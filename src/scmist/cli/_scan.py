@@ -8,10 +8,23 @@ from typing import Any
 import click
 
 from .. import get, io, pp, tl
-from ._shell import FILE, Columns, column_options, connect, engine_options, output_prefix, refuse_overwriting, reporting
+from ._shell import (
+    FILE,
+    Columns,
+    Outputs,
+    column_options,
+    connect,
+    engine_options,
+    output_prefix,
+    overwrite_option,
+    refuse_overwriting,
+    refuse_replacing,
+    reporting,
+)
 
 N_PRINTED = 10
 _OUTPUTS = (".tsv", ".bed", ".h5ad")
+_SITES = "scan --store"
 _READING = ("format", "context", "merge_strands")
 _COUNTING = ("modality", "methylated_layer", "total_layer", "n_jobs", "scratch", "progress")
 
@@ -41,11 +54,13 @@ _COUNTING = ("modality", "methylated_layer", "total_layer", "n_jobs", "scratch",
 @click.option("--mask-obs", help="Boolean column of obs: the cells to scan.")
 @click.option("--mask-var", help="Boolean column of var: the sites to scan.")
 @click.option("--seed", "rng", type=click.IntRange(0), help="Random seed.")
+@overwrite_option
 @column_options
 @engine_options
 def scan(
     files: tuple[str, ...],
     output: str | None,
+    overwrite: bool,
     store: Path | None,
     max_qvalue: float | None,
     top: int | None,
@@ -63,7 +78,6 @@ def scan(
     OUTPUT.bed   the called regions
     OUTPUT.h5ad  each cell's counts over the called regions
     """  # noqa: D301 (click reads the backspace as "do not rewrap")
-    from .._core.files import prepare_target
     from .._core.stores import SUFFIXES
 
     options = {name: value for name, value in options.items() if value is not None}
@@ -79,26 +93,28 @@ def scan(
         raise click.UsageError("Amethyst's files have no strands to merge.")
     if top and max_qvalue is not None:
         raise click.UsageError("Give --top or --max-qvalue, not both.")
-    prefix = output_prefix(output, "scan")
-    table, bed, counts = (Path(f"{prefix}{suffix}") for suffix in _OUTPUTS)
+    inputs = [*map(Path, files), columns.table, options.get("annotation")]
+    outputs = Outputs("scan", output_prefix(output, "scan"), _OUTPUTS, [*inputs, store], overwrite)
+    table, bed, counts = outputs.paths
 
     with reporting():
-        outputs = [table, bed, counts, *filter(None, [store])]
-        refuse_overwriting([*map(Path, files), columns.table, options.get("annotation")], outputs)
         # What can fail on its own should do so before thousands of files are read.
-        for path in outputs:
-            prepare_target(path)
+        outputs.check()
+        if store:
+            refuse_overwriting(inputs, [store])
+            refuse_replacing(_SITES, [store], overwrite)
         if "annotation" in options:
             options["annotation"] = io.read_regions(options["annotation"])
         # The cells of Amethyst's files are not known until the files are opened.
         if not is_store and reading["format"] != "amethyst":
             _check_columns(files, counts, columns, options)
-        with _open_sites(files, reading, store, counts, columns, options) as data:
+        with _open_sites(files, reading, store, counts, columns, options, overwrite) as data:
             with connect(scheduler) as client:
                 tl.scan(data, client=client, **options)
             found = get.dmr_table(data, key="scan", modality=options.get("modality"))
             called = found.head(top) if top else found[found["qvalue"] <= (0.05 if max_qvalue is None else max_qvalue)]
-            _write(data, found, called, (table, bed, counts), options)
+            with outputs.drafts() as draft:
+                _write(data, found, called, draft, options)
     if len(found):
         click.echo(found.head(N_PRINTED).to_string(index=False, float_format="{:.3g}".format))
     click.echo(f"\nWrote {len(found):,} candidates to {table}, and {len(called):,} regions to {bed} and {counts}.")
@@ -127,9 +143,10 @@ def _open_sites(
     target: Path,
     columns: Columns,
     options: dict[str, Any],
+    overwrite: bool,
 ) -> Iterator[Any]:
     """Yield the lazy sites. Files go through `store` or else a temporary one, in --scratch or beside the outputs."""
-    from .._core.stores import open_lazily
+    from .._core.stores import open_lazily, sign
     from .._core.temporary import HIDDEN, temporary_folder
     from ._input import open_input
 
@@ -144,13 +161,16 @@ def _open_sites(
             engine = {name: options[name] for name in ("n_jobs", "progress") if name in options}
             sources = files[0] if len(files) == 1 else files
             if reading["format"] == "amethyst":
-                return io.read_amethyst(sources, context=reading.get("context", "CG"), store=path, **engine)
-            return io.read_methylation(sources, store=path, **reading, **engine)
+                sites = io.read_amethyst(sources, context=reading.get("context", "CG"), store=path, **engine)
+            else:
+                sites = io.read_methylation(sources, store=path, **reading, **engine)
+            sign(path, _SITES)
+            return sites
 
         yield stack.enter_context(open_input(Path(files[0]), target, options.get("modality"), columns, read)).data
 
 
-def _write(data: Any, found: Any, called: Any, paths: tuple[Path, Path, Path], options: dict[str, Any]) -> None:
+def _write(data: Any, found: Any, called: Any, prefix: Path, options: dict[str, Any]) -> None:
     from anndata import AnnData
 
     from .._core.access import modality_of
@@ -158,7 +178,7 @@ def _write(data: Any, found: Any, called: Any, paths: tuple[Path, Path, Path], o
     from .._core.results import is_storable
     from .._core.stores import write_new
 
-    table, bed, counts = paths
+    table, bed, counts = (f"{prefix}{suffix}" for suffix in _OUTPUTS)
     write_table(found, table, index=False)
     io.write_bed(called, bed)
     if len(called):
@@ -166,4 +186,4 @@ def _write(data: Any, found: Any, called: Any, paths: tuple[Path, Path, Path], o
     else:
         counted = AnnData(obs=modality_of(data, options.get("modality")).obs.copy())
     counted.obs = counted.obs.filter(filter(is_storable, counted.obs.columns))
-    write_new(counted, counts)
+    write_new(counted, counts, command="scan")

@@ -7,6 +7,7 @@ from ._read_methylation import read_methylation as read_methylation
 from ._read_regions import read_regions as read_regions
 from ._read_sce import read_sce as read_sce
 from ._read_scnmt import read_scnmt as read_scnmt
+from ._read_store import read_store as read_store
 from ._write_bed import write_bed as write_bed
 from ._write_results import write_results as write_results
 from ._write_tracks import write_tracks as write_tracks

@@ -9,12 +9,13 @@ from pathlib import Path
 from string import punctuation
 from urllib.parse import quote
 
+import h5py
 import numpy as np
 import pandas as pd
 import polars as pl
 
 from .._core.access import SYMBOL, Data
-from .._core.files import StrPath, atomic, number_as_text
+from .._core.files import StrPath, atomic, is_zarr, number_as_text
 from .._core.text import listing
 from .._genome.coordinates import interval_names
 from .._genome.stored import StoredRegions
@@ -65,6 +66,8 @@ def write_bed(
             f"write_bed writes BED text, which a {suffix} file is not. End the name in .bed or .bed.gz, "
             "or use io.write_tracks for bigWig."
         )
+    if is_zarr(Path(path)) or h5py.is_hdf5(path):
+        raise FileExistsError(f"{path} is a store, so a BED file does not replace it. Name another file.")
     if not isinstance(table, pd.DataFrame):
         table = StoredRegions.find(table, modality, key).ranked(max_qvalue=0.05)
     columns = [columns] if isinstance(columns, str) else list(columns)

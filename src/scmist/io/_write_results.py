@@ -10,9 +10,9 @@ from .._core.stores import add_results
 def write_results(adata: Data, path: StrPath, *, modality: str | None = None) -> None:
     """Add scmist's results to an existing ``.h5ad``, ``.h5mu`` or ``.zarr`` store.
 
-    Use this for lazy data: writing a lazy object over its own store destroys the counts. Only the slots that results
-    list are written, and they replace earlier results under the same keys. A result that `adata` itself read lazily
-    from the store stays as it is.
+    The counts are not written again, and only the slots that results list are touched. A result replaces the store's
+    under the same key only if `adata` made it, or changed the one that the store still holds. So jobs that share a
+    store do not undo each other's work.
 
     However a write ends, even by a kill or a full disk, the store opens with all of your data and holds the old result,
     the new one or none. For that an ``.h5ad`` or ``.h5mu`` file is replaced by an edited copy, and needs room for one

@@ -13,13 +13,12 @@ from .._core.access import Data, Mask, mask_of, modality_of, obs_column
 from .._core.checks import check_integer
 from .._core.columns import tidy_labels
 from .._core.counts import METHYLATED, TOTAL, open_source
-from .._core.files import StrPath
+from .._core.files import StrPath, atomic_set, is_zarr
 from .._core.log import logger
 from .._core.matrices import is_sparse
 from .._core.runner import Runner
-from .._core.temporary import workspace
 from .._core.text import listing
-from .._genome.bigwig import write_bigwig
+from .._genome.bigwig import MAX_CHROMOSOMES, is_bigwig, is_own_bigwig, write_bigwig
 from .._genome.coordinates import MAX_POSITION
 from .._genome.tracks import sum_tracks, track_intervals
 from ._make_windows import make_windows
@@ -30,6 +29,8 @@ KINDS = ("level", "coverage")
 _BLOCK_ENTRIES = {False: 2**21, True: 2**25}
 # File names may have 255 bytes, and a letter up to four.
 _MAX_NAME = 56
+# Windows takes these for devices, whatever follows a dot.
+_DEVICE = re.compile(r"^(CON|PRN|AUX|NUL|(COM|LPT)[0-9¹²³])(?=\.|$)", re.IGNORECASE)
 
 
 def write_tracks(
@@ -61,7 +62,8 @@ def write_tracks(
         An AnnData or MuData with count layers, which may be sparse or lazy. Its features are sites or other intervals
         that do not overlap, with ``chrom``, ``start`` and ``end`` in `var`.
     folder
-        Where to write. It is made if need be, and files of the same names are replaced.
+        Where to write. It is made if need be. The tracks of an earlier call are removed, bigWig files of the same names
+        are replaced, and other files stay.
     groupby
         One or more columns of `obs`, whose groups each give a track. Without this and `pseudotime_key`, each
         observation gives one. More than 1,000 tracks are refused.
@@ -103,14 +105,22 @@ def write_tracks(
     min_total = check_integer("min_total", min_total, 1)
     if 0 in met.shape:
         raise ValueError(f"The data is empty: it has {met.n_obs} observations and {met.n_vars} features.")
-    if folder.suffix.lower() in (".bw", ".bigwig") or folder.is_file():
-        raise NotADirectoryError(f"write_tracks writes several files, so {folder} must name a folder.")
+    if folder.suffix.lower() in (".bw", ".bigwig") or folder.is_file() or is_zarr(folder):
+        raise NotADirectoryError(f"write_tracks writes several files, so {folder} must name a folder of its own.")
     keys = [groupby] if isinstance(groupby, str) else list(groupby or ())
     selected = mask_of(adata, modality, mask_obs, "obs")
     track, tracks = _assign_tracks(adata, modality, selected, keys, pseudotime_key, bins)
     genome = None if chrom_sizes is None else make_windows(chrom_sizes, MAX_POSITION)
     intervals = track_intervals(met, mask_of(adata, modality, mask_var, "var"), genome)
     sizes = (intervals if genome is None else genome).groupby("chrom", observed=True)["end"].max().to_dict()
+    if (n_chromosomes := intervals["chrom"].nunique()) > MAX_CHROMOSOMES:
+        raise ValueError(
+            f"The features lie on {n_chromosomes:,} chromosomes or contigs, and the limit for bigWig files is "
+            f"{MAX_CHROMOSOMES:,}. Choose some with mask_var or chrom_sizes."
+        )
+    paths = [folder / f"{name}.{kind}.bw" for name in tracks.index for kind in KINDS]
+    if foreign := [path for path in paths if path.exists() and not (path.is_file() and is_bigwig(path))]:
+        raise FileExistsError(f"{foreign[0]} is not a bigWig file, so it is not replaced. Name another folder.")
     rank = np.full(met.n_vars, -1)
     rank[intervals.index] = np.arange(len(intervals))
 
@@ -120,26 +130,29 @@ def write_tracks(
     ) as source:
         width = max(1, _BLOCK_ENTRIES[is_sparse(met.layers[total_layer])] // met.n_obs)
         blocks = source.blocks(np.flatnonzero(rank >= 0), width)
-        folder.mkdir(parents=True, exist_ok=True)
-        with workspace(folder / "tracks") as waiting:
-            sums = sum_tracks(blocks, track.to_numpy(), min_total, runner, waiting)
+        with atomic_set(folder, "tracks", lambda: [*paths, *filter(is_own_bigwig, folder.glob("*.bw"))]) as drafts:
+            sums = sum_tracks(blocks, track.to_numpy(), min_total, runner, drafts.parent)
             for name, entries in zip(tracks.index, sums, strict=True):
                 entries = entries[np.argsort(rank[entries["column"]], kind="stable")]
                 places = intervals.iloc[rank[entries["column"]]]
-                files.append([_write(folder / f"{name}.{kind}.bw", sizes, places, entries[kind]) for kind in KINDS])
+                files.append(
+                    [_write(drafts / f"{name}.{kind}.bw", sizes, places, entries[kind], folder) for kind in KINDS]
+                )
     tracks[[f"{kind}_file" for kind in KINDS]] = files
     if (empty := tracks["level_file"].isna()).any():
         logger.warning("%s have no feature with min_total=%d reads.", listing(tracks.index[empty]), min_total)
     return tracks
 
 
-def _write(path: Path, sizes: Mapping[str, int], intervals: pd.DataFrame, values: np.ndarray) -> str | None:
+def _write(
+    draft: Path, sizes: Mapping[str, int], intervals: pd.DataFrame, values: np.ndarray, folder: Path
+) -> str | None:
+    """Write a draft, unless it would be empty, and return the path that it will have in `folder`."""
     known = ~np.isnan(values)
     if not known.any():
-        path.unlink(missing_ok=True)  # An earlier file would pass for this run's.
         return None
-    write_bigwig(path, sizes, intervals[known], values[known])
-    return str(path)
+    write_bigwig(draft, sizes, intervals[known], values[known])
+    return str(folder / draft.name)
 
 
 def _assign_tracks(
@@ -206,7 +219,8 @@ def _file_names(labels: list[str]) -> list[str]:
     """Return names that stay in their folder, need no quoting in a shell, and differ even where case is ignored."""
     names: dict[str, str] = {}
     for label in labels:
-        name = stem = re.sub(r"[^\w.+-]+", "_", label).lstrip(".-_")[:_MAX_NAME] or "track"
+        stem = re.sub(r"[^\w.+-]+", "_", label).lstrip(".-_")[:_MAX_NAME] or "track"
+        name = stem = _DEVICE.sub(r"\g<0>_", stem)
         n_copies = 1
         while name.casefold() in names:
             n_copies += 1
