@@ -9,8 +9,9 @@ import scmist
 PUBLIC = {
     f"{name}.{function}": getattr(getattr(scmist, name), function)
     for name in scmist.__all__
+    if name != "concat"
     for function in getattr(scmist, name).__all__
-}
+} | {"concat": scmist.concat}
 
 
 @pytest.mark.parametrize("name", PUBLIC)

@@ -57,7 +57,7 @@ def test_every_sample_equals_a_recount(formats, folder):
         expected = defaultdict(lambda: np.zeros(2, int))
         for chrom, start, methylated, total in filter(None, map(recount, rows_of(file))):
             expected[chrom, int(start)] += int(methylated), int(total)
-        adata = io.read_methylation(file, format=format, merge_strands=False)
+        adata = io.read_methylation(file, format=format, merge_strands=False, controls=False)
         found = zip(
             adata.var["chrom"], adata.var["start"], *adata.layers["methylated"], *adata.layers["total"], strict=True
         )

@@ -228,7 +228,10 @@ def test_5hmc_is_read_from_modkit_alone(tmp_path):
         tmp_path / "a", (10, "+", "h", 1, 9), (10, "+", "m", 6, 9), (11, "-", "h", 2, 5), (11, "-", "m", 3, 5)
     )
     adata = read_methylation(file, format="bedmethyl", modification="5hmC")
-    assert (counts(adata), adata.uns) == ([[[3]], [[14]]], {"context": "CG", "modification": "5hmC"})
+    assert (counts(adata), adata.uns) == (
+        [[[3]], [[14]]],
+        {"context": "CG", "modification": "5hmC", "count": "reads", "strands": "merged"},
+    )
     with pytest.raises(ValueError, match="does not tell 5hmC"):
         read_methylation(file, format="bismark", modification="5hmC")
 

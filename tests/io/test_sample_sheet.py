@@ -115,7 +115,7 @@ def test_slips_are_named_on_reading_and_refused_in_a_fit(folder, caplog):
 @pytest.mark.parametrize(
     ("rows", "message"),
     [
-        ("x,a.cov\nx,b.cov", "several files the name 'x'"),
+        ("x,a.cov\nx,a.cov", "more than once"),
         ("x,a.cov\ny,a.cov", "more than once"),
         ("x,z.cov", "z.cov"),
         ("x,a.cov,1\ny,b.cov,2", "line 2 has more fields than the header"),

@@ -21,8 +21,9 @@ _REFSEQ = {
 def chromosome_key(name: str) -> str:
     """Return what the spellings of a chromosome share: ``1`` and ``chr1`` are equal, as are ``MT`` and ``chrM``."""
     key = str(name).strip()
-    accession, _, version = key.partition(".")
-    if version and accession in _REFSEQ:
+    # Amethyst's files end a name at the point before its version.
+    accession, point, _ = key.partition(".")
+    if point and accession in _REFSEQ:
         return _REFSEQ[accession]
     if key[:3].lower() == "chr" and len(key) > 3:
         key = key[3:]

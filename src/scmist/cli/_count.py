@@ -24,6 +24,9 @@ from ._shell import FILE, n_jobs_option, names_folder, progress_option, refuse_o
 @click.option("--feature", type=click.Choice(["gene", "promoter"]), help="What to take of --regions.  [default: gene]")
 @click.option("--upstream", type=click.IntRange(0), help="A promoter's bases before the start site.  [default: 2000]")
 @click.option("--downstream", type=click.IntRange(0), help="A promoter's bases from the start site.  [default: 2000]")
+@click.option(
+    "--one-based/--zero-based", default=None, help="How a table of --regions counts, if it doesn't show that."
+)
 @click.option("--windows", type=click.IntRange(1), help="Count over windows of this many bases.")
 @click.option("--chrom-sizes", type=FILE, help="The chromosomes that --windows tiles: a .chrom.sizes or .fai file.")
 @click.option(
@@ -37,6 +40,14 @@ from ._shell import FILE, n_jobs_option, names_folder, progress_option, refuse_o
 @click.option("--modification", type=click.Choice(["5mC", "5hmC"]), help="Which of modkit's calls.  [default: 5mC]")
 @click.option("--count", type=click.Choice(["reads", "sites"]), default="reads", show_default=True, help="The unit.")
 @click.option("--merge-strands/--no-merge-strands", default=None, help="Join a CpG's strands.  [default: for sites]")
+@click.option(
+    "--controls",
+    multiple=True,
+    metavar="NAME[=STATE]",
+    help="A spike-in beside lambda and pUC19, with =methylated or =unmethylated if you wish. May be repeated.",
+)
+@click.option("--keep-controls", is_flag=True, help="Count spike-ins as part of the genome.")
+@click.option("--overwrite", is_flag=True, help="Replace an output that holds results, annotations or other data.")
 @click.option("--stream", is_flag=True, help="Write a .zarr as files are read, for more calls than memory holds.")
 @n_jobs_option
 @progress_option
@@ -47,6 +58,9 @@ def count(
     windows: int | None,
     chrom_sizes: Path | None,
     contexts: tuple[str, ...],
+    controls: tuple[str, ...],
+    keep_controls: bool,
+    overwrite: bool,
     stream: bool,
     **options: Any,
 ) -> None:
@@ -56,8 +70,14 @@ def count(
     """
     from .._core.files import prepare_target
     from .._core.stores import write_new
+    from ..io._replacing import refuse_replacing_work
+    from ..io._sample_sheet import list_samples
 
-    shape = {name: value for name in ("feature", "upstream", "downstream") if (value := options.pop(name)) is not None}
+    shape = {
+        name: value
+        for name in ("feature", "upstream", "downstream", "one_based")
+        if (value := options.pop(name)) is not None
+    }
     suffixes = (".h5mu",) if len(contexts) > 1 else (".h5ad", ".zarr")
     target = Path(output, f"counts{suffixes[0]}") if names_folder(output) else Path(output)
     if target.suffix not in suffixes:
@@ -67,9 +87,11 @@ def count(
     if (windows is None) != (chrom_sizes is None) or (regions and windows):
         raise click.UsageError("Give either --regions, or both --windows and --chrom-sizes, or none of them.")
     if shape and regions is None:
-        raise click.UsageError(f"--{next(iter(shape))} needs --regions.")
-    if shape.keys() - {"feature"} and shape.get("feature") != "promoter":
+        raise click.UsageError(f"--{next(iter(shape)).replace('_', '-')} needs --regions.")
+    if shape.keys() & {"upstream", "downstream"} and shape.get("feature") != "promoter":
         raise click.UsageError("--upstream and --downstream need --feature promoter.")
+    if controls and keep_controls:
+        raise click.UsageError("Give --controls or --keep-controls, and not both.")
     options = {name: value for name, value in options.items() if value is not None}
     read: Callable[..., Any] = io.read_methylation
     if options["format"] == "amethyst":
@@ -77,7 +99,9 @@ def count(
             raise click.UsageError("Amethyst's files have no strands to merge, and no modifications to choose from.")
         read = io.read_amethyst
         del options["format"]
-    options["store"] = target if stream else None
+    named = [entry.partition("=") for entries in controls for entry in entries.split(",")]
+    options["controls"] = not keep_controls and {name.strip(): state or None for name, _, state in named}
+    options |= {"store": target if stream else None, "overwrite": overwrite}
     options["context"] = list(contexts) if len(contexts) > 1 else contexts[0]
 
     with reporting():
@@ -89,7 +113,10 @@ def count(
             features = io.read_regions(regions, **shape)
         elif windows and chrom_sizes:
             features = io.make_windows(chrom_sizes, windows)
-        adata = read(files[0] if len(files) == 1 else files, regions=features, **options)
+        given = files[0] if len(files) == 1 else files
+        if target.exists() and not overwrite:
+            refuse_replacing_work(target, list_samples(given)[1].columns, [] if features is None else features.columns)
+        adata = read(given, regions=features, **options)
         if not stream:
             write_new(adata, target)
         logger.info("Wrote %d observations by %d features to %s.", *adata.shape, target)

@@ -1,15 +1,20 @@
 """The covered sites of one cell or sample, in order."""
 
-from dataclasses import dataclass, replace
-from pathlib import Path
+import zlib
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 
 from .._core.counts import MAX_COUNT
 from .._genome.coordinates import chromosome_key, chromosome_rank
-from ._layout import find_layout
-from ._site_rows import Selection, read_rows
+from ._controls import Controls, Evidence, summed_evidence
+
+STRANDS = ("+", "-", ".")
+"""Calls hold these as 1, 2 and 3, so that a bitwise or of strands that disagree gives "."."""
+_SAMPLED_SITES = 2**12
 
 
 @dataclass(frozen=True)
@@ -22,6 +27,11 @@ class Calls:
     """The chromosome's place in `chromosomes` and the 0-based position, packed by `pack`."""
     methylated: np.ndarray
     total: np.ndarray
+    strand: np.ndarray | None = None
+    """Where the source records strands, and they are kept apart."""
+    evidence: Evidence = field(default_factory=dict)
+    left_out: Counter[str] = field(default_factory=Counter)
+    """The number of sites that could not be used, by the reason."""
     has_upstream_base: bool = False
     is_context_assumed: bool = False
     """Whether the source records no context, so that all its sites were taken."""
@@ -34,9 +44,43 @@ class Calls:
     def by_majority(self) -> "Calls":
         """Count each site once, as most of its reads are, and leave out ties."""
         lead = self.methylated - (self.total - self.methylated)
-        decided = lead != 0
-        methylated = (lead[decided] > 0).astype(np.int32)
-        return replace(self, sites=self.sites[decided], methylated=methylated, total=np.ones_like(methylated))
+        decided = self.take(lead != 0)
+        methylated = (lead[lead != 0] > 0).astype(np.int32)
+        return replace(decided, methylated=methylated, total=np.ones_like(methylated))
+
+    def take(self, kept: np.ndarray) -> "Calls":
+        """Return some of the sites."""
+        strand = None if self.strand is None else self.strand[kept]
+        return replace(
+            self, sites=self.sites[kept], methylated=self.methylated[kept], total=self.total[kept], strand=strand
+        )
+
+    def edges(self) -> np.ndarray:
+        """Return the first site of each chromosome, and then the number of sites."""
+        return self.sites.searchsorted(pack(np.arange(len(self.chromosomes) + 1), 0))
+
+    def without(self, controls: Controls) -> "Calls":
+        """Move the calls on controls from the sites to the evidence, unless that holds them already."""
+        if not (names := controls.among(self.chromosomes)):
+            return self
+        edges, is_kept = self.edges(), ~np.isin(self.chromosomes, names)
+        evidence = {
+            self.chromosomes[c]: np.array(
+                [counts[edges[c] : edges[c + 1]].sum() for counts in (self.methylated, self.total)]
+            )
+            for c in np.flatnonzero(~is_kept)
+        }
+        lengths = np.diff(edges)
+        kept = self.take(np.repeat(is_kept, lengths))
+        sites = kept.sites - np.repeat(pack((~is_kept).cumsum()[is_kept], 0), lengths[is_kept])
+        chromosomes = [name for name in self.chromosomes if name not in names]
+        return replace(kept, chromosomes=chromosomes, sites=sites, evidence=evidence | self.evidence)
+
+    def fingerprint(self) -> tuple[object, ...]:
+        """Return what copies of a file share, however they are packed or sorted, and other files do not."""
+        arrays, step = (self.sites, self.methylated, self.total), len(self.sites) // _SAMPLED_SITES + 1
+        sample = zlib.crc32(b"".join(values[::step].tobytes() for values in arrays))
+        return hash(tuple(map(chromosome_key, self.chromosomes))), sample, *(values.sum() for values in arrays)
 
 
 def pack(chromosome: np.ndarray, position: np.ndarray | int) -> np.ndarray:
@@ -49,24 +93,14 @@ def unpack(sites: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return sites >> 32, sites & (2**32 - 1)
 
 
-def read_calls(path: Path, selection: Selection) -> list[Calls]:
-    """Read the calls of one file in each of the selected contexts."""
-    layout = find_layout(path, selection.format, selection.contexts)
-    if layout is None:
-        return [Calls.none() for _ in selection.contexts]
-    results = []
-    for rows in read_rows(path, layout, selection):
-        lengths, labels = rows["chrom"].rle().struct.unnest()
-        start, methylated, total = (rows[name].to_numpy() for name in ("start", "methylated", "total"))
-        calls = sort_calls(labels.str.strip_chars(' "').to_numpy(), lengths.to_numpy(), start, methylated, total, path)
-        results.append(
-            replace(calls, has_upstream_base=layout.n_upstream > 0, is_context_assumed=not layout.has_contexts)
-        )
-    return results
-
-
 def sort_calls(
-    chrom: np.ndarray, lengths: np.ndarray, start: np.ndarray, methylated: np.ndarray, total: np.ndarray, source: object
+    chrom: np.ndarray,
+    lengths: np.ndarray,
+    start: np.ndarray,
+    methylated: np.ndarray,
+    total: np.ndarray,
+    source: object,
+    strand: np.ndarray | None = None,
 ) -> Calls:
     """Put covered rows in order, given their chromosomes as runs: a name, and the number of rows that have it.
 
@@ -74,9 +108,50 @@ def sort_calls(
     """
     chromosomes, sites = _number_chromosomes(chrom, lengths)
     sites |= start
-    sites, methylated, total = _sorted_sums(sites, methylated, total)
+    if (sites[1:] < sites[:-1]).any():
+        # A stable sort merges sorted runs, so chromosomes in another order cost little.
+        order = sites.argsort(kind="stable")
+        sites, methylated, total = sites[order], methylated[order], total[order]
+        strand = None if strand is None else strand[order]
+    if not (is_last := np.append(sites[1:] != sites[:-1], True)).all():
+        last = np.flatnonzero(is_last)
+        sites = sites[last]
+        methylated, total = (np.diff(counts.cumsum(dtype=np.int64)[last], prepend=0) for counts in (methylated, total))
+        strand = None if strand is None else shared_strands(strand, last)
     total = narrow_counts(total, source)
-    return Calls(chromosomes, sites, methylated.astype(np.int32, copy=False), total)
+    return Calls(chromosomes, sites, methylated.astype(np.int32, copy=False), total, strand)
+
+
+def shared_strands(strand: np.ndarray, last: np.ndarray) -> np.ndarray:
+    """Return the strand of each site, given those of its calls and the place of its last call."""
+    return np.bitwise_or.reduceat(strand, np.append(0, last[:-1] + 1))
+
+
+def sum_calls(files: Sequence[Calls], source: object) -> Calls:
+    """Add up the files of one cell or sample."""
+    if len(files) == 1:
+        return files[0]
+    covered = [calls for calls in files if len(calls.sites)] or [files[0]]
+
+    def joined(name: str) -> np.ndarray:
+        return np.concatenate([getattr(calls, name) for calls in covered])
+
+    summed = sort_calls(
+        np.array([name for calls in covered for name in calls.chromosomes], dtype=object),
+        np.concatenate([np.diff(calls.edges()) for calls in covered]),
+        unpack(joined("sites"))[1],
+        joined("methylated"),
+        joined("total"),
+        source,
+        None if any(calls.strand is None for calls in covered) else joined("strand"),
+    )
+    return replace(
+        summed,
+        evidence=summed_evidence(calls.evidence for calls in files),
+        left_out=sum((calls.left_out for calls in files), Counter()),
+        has_upstream_base=any(calls.has_upstream_base for calls in files),
+        is_context_assumed=any(calls.is_context_assumed for calls in files),
+    )
 
 
 def narrow_counts(total: np.ndarray, source: object) -> np.ndarray:
@@ -92,17 +167,5 @@ def _number_chromosomes(chrom: np.ndarray, lengths: np.ndarray) -> tuple[list[st
     keys = [chromosome_key(name) for name in distinct]
     numbers = {key: i for i, key in enumerate(sorted(set(keys), key=chromosome_rank))}
     spellings = dict(zip(keys, distinct, strict=True))
-    starts = pack(np.array([numbers[key] for key in keys]), 0)
+    starts = pack(np.array([numbers[key] for key in keys], np.int64), 0)
     return [spellings[key] for key in numbers], np.repeat(starts[runs], lengths)
-
-
-def _sorted_sums(sites: np.ndarray, methylated: np.ndarray, total: np.ndarray) -> tuple[np.ndarray, ...]:
-    if (sites[1:] < sites[:-1]).any():
-        # A stable sort merges sorted runs, so chromosomes in another order cost little.
-        order = sites.argsort(kind="stable")
-        sites, methylated, total = sites[order], methylated[order], total[order]
-    is_last = np.append(sites[1:] != sites[:-1], True)
-    if is_last.all():
-        return sites, methylated, total
-    last = np.flatnonzero(is_last)
-    return sites[last], *(np.diff(counts.cumsum(dtype=np.int64)[last], prepend=0) for counts in (methylated, total))

@@ -1,10 +1,11 @@
 """The sequence contexts and modifications of a cytosine, as files spell them."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
-# IUPAC's codes for bases that cannot be G, and for those that can only be A or T.
-_H, _W = "[ACTHMWY]", "[ATW]"
+# IUPAC's codes for bases that cannot be G, and for those that can only be A or T. dnmtools writes CHG as CXG.
+_H, _W = "[ACTHMWYX]", "[ATW]"
 # What must stand before the cytosine, and what from it onwards.
 CONTEXTS = {
     "CG": ("", "CP?G"),
@@ -15,12 +16,21 @@ CONTEXTS = {
     "WCG": (_W, "CG"),
     "GCH": ("G", f"C{_H}"),
 }
+# Animals hardly methylate CCC, but NOMe-seq's enzyme does after a G.
+_UNMETHYLATED = {"CCC": ("", "CCC"), "HCCC": (_H, "CCC")}
 # modkit's codes. "C" is what it writes when told to combine all modifications.
 MODIFICATIONS = {"5mC": "m|C|5mC", "5hmC": "h|5hmC"}
 
 _LONGEST_FLANK = 9
 _IN_TRACK_LINE = re.compile(r"^track .*\b(CpG|CHG|CHH) (methylation|meth)")
 _IN_FILE_NAME = re.compile(r"_(CpG|CHG|CHH)\.(?:bedGraph|methylKit)|\.(CG|CH)\.cov")
+
+
+def context_pattern(contexts: Iterable[str], n_upstream: int) -> str:
+    """Match any of the contexts, in a column that gives `n_upstream` bases before the cytosine."""
+    flanks = [(CONTEXTS | _UNMETHYLATED)[context] for context in contexts]
+    either = "|".join(f"[A-Z]{{{n_upstream - bool(before)}}}{before}{after}" for before, after in flanks)
+    return f"(?i-u)^({either})"
 
 
 def code_pattern(modification: str, context: str) -> str:

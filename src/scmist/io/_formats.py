@@ -9,7 +9,7 @@ from .._core.text import listing
 SKIP = "_"
 INTEGERS = ("pos", "start", "end", "methylated", "unmethylated", "total")
 DECIMALS = ("percent", "fraction", "call")
-TEXTS = ("chrom", "strand", "base", "context", "code", "strand_calls", "genotype")
+TEXTS = ("chrom", "strand", "base", "context", "trinucleotide", "code", "strand_calls", "genotype")
 ROLES = (*INTEGERS, *DECIMALS, *TEXTS, SKIP)
 SCALEBIO_BARCODE = re.compile(r"[ACGT]{6,}\+[ACGT]{6,}\+[ACGT]{6,}")
 
@@ -25,6 +25,11 @@ class Format:
     header: Mapping[str, str] = field(default_factory=dict)
     """The role of each column name, in a format whose header says where the columns are."""
     is_custom: bool = False
+
+    @property
+    def has_strands(self) -> bool:
+        """Whether each row says which strand it lies on."""
+        return bool({"strand", "base"} & set(self.columns))
 
     def fits(self, n_columns: int) -> bool:
         """Whether a file may have this many columns. A custom layout need not name the last ones."""
@@ -44,7 +49,9 @@ FORMATS = {
     for entry in (
         _positional("bismark", "chrom pos end percent methylated unmethylated"),
         # --ffs adds longer contexts.
-        _positional("bismark_report", "chrom pos strand methylated unmethylated context _ _ _ _", n_optional=3),
+        _positional(
+            "bismark_report", "chrom pos strand methylated unmethylated context trinucleotide _ _ _", n_optional=3
+        ),
         _positional("methyldackel", "chrom start end percent methylated unmethylated"),
         _positional("allc", "chrom pos strand context methylated total _"),
         _headed("scnmt", "chr pos met_reads nonmet_reads rate", "chrom pos methylated unmethylated call"),

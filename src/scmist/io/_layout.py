@@ -3,17 +3,16 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice, pairwise
+from itertools import pairwise
 from pathlib import Path
 from statistics import median_low
 
 from .._core.text import listing
 from ._contexts import refuse_other_context
 from ._formats import FORMATS, LOOK_ALIKES, SCALEBIO_BARCODE, SKIP, Format, missing_roles
-from ._tables import find_table, holds_number, holds_text, is_remark, normal_name
+from ._tables import SUMMARY_LINE, find_table, holds_number, holds_text, is_remark, normal_name
 from ._text import head_lines
 
-_HEAD_ROWS = 30
 _SHEET_HINT = "If it is a sample sheet, name its column of paths 'file'."
 
 
@@ -24,6 +23,8 @@ class Layout:
     columns: tuple[str, ...]
     """The role of every column."""
     separator: str
+    separator_pattern: str
+    """Matches a separator with its padding."""
     n_leading: int
     """The number of lines above the first site."""
     n_upstream: int
@@ -37,11 +38,6 @@ class Layout:
         return self.has_motifs or "context" in self.columns
 
 
-def separator_pattern(separator: str) -> str:
-    """Match a separator with its padding, or spaces alone: older modkit files mix tabs and spaces."""
-    return f" *{separator} *| +"
-
-
 def find_layout(path: Path, format: Format, contexts: Sequence[str]) -> Layout | None:
     """Return the layout of a file, or None if it lists no site."""
     lines = head_lines(path)
@@ -51,9 +47,18 @@ def find_layout(path: Path, format: Format, contexts: Sequence[str]) -> Layout |
     if start is None:
         raise ValueError(f"{path} does not fit format {format.name!r}: it has only one column. {_SHEET_HINT}")
     separator, header = start.separator, start.header
-    split = re.compile(separator_pattern(separator)).split
-    body = (line for line in lines[start.n_leading :] if not is_remark(line))
-    rows = [split(line.replace('"', "").strip(f" \n{separator}")) for line in islice(body, _HEAD_ROWS)]
+    while header and not header[-1]:
+        header = header[:-1]
+    body = [
+        line.replace('"', "").strip(f" \n{separator}")
+        for line in lines[start.n_leading :]
+        if not (is_remark(line) or re.match(SUMMARY_LINE, line))
+    ]
+    pattern = f" *{separator} *"
+    # A name may hold a space, but older modkit files separate their last columns by spaces.
+    if body and len(re.split(pattern, body[0])) < (len(header) if header else len(format.columns) - format.n_optional):
+        pattern += "| +"
+    rows = list(map(re.compile(pattern).split, body))
     columns = _by_name(path, format, header, rows) if format.header else _by_position(path, format, header, rows)
     if not rows:
         return None
@@ -63,7 +68,8 @@ def find_layout(path: Path, format: Format, contexts: Sequence[str]) -> Layout |
         _refuse_wide_rows(path, format, fields)
     _refuse_counting_from_zero(path, format, lines[0], fields)
     has_motifs = any("," in code for code in fields.get("code", ()))
-    layout = Layout(columns, separator, start.n_leading, _count_upstream(fields.get("context", ())), has_motifs)
+    n_upstream = _count_upstream(fields.get("context", ()))
+    layout = Layout(columns, separator, pattern, start.n_leading, n_upstream, has_motifs)
     if not layout.has_contexts:
         if len(contexts) > 1:
             raise ValueError(f"{path} records no context, so it cannot give {listing(contexts)}. Read one at a time.")
@@ -115,11 +121,28 @@ def _refuse_counting_from_zero(path: Path, format: Format, first_line: str, fiel
         sign, right = "is named .zero.cov", "methyldackel"
     elif _overlap(fields):
         sign, right = "has rows that start where the row before them ends", "methyldackel"
+    elif _spans_one_base(fields) and re.search(r"\.(bedgraph|bdg|bg)(\.b?gz)?$", path.name, re.I):
+        sign, right = "is named as a bedGraph", "methyldackel"
+    elif _spans_one_base(fields) and _cuts_percents(fields):
+        sign, right = "has MethylDackel's ends and its percents, cut to whole numbers", "methyldackel"
     else:
         return
     raise ValueError(
         f"{path} {sign}, so it counts from 0, but format {format.name!r} counts from 1. Pass format={right!r}."
     )
+
+
+def _spans_one_base(fields: dict[str, tuple[str, ...]]) -> bool:
+    """Whether rows end past their start, as BED's do. So do Bismark's merged CpGs."""
+    return bool(fields) and all(start != end for start, end in zip(fields["pos"], fields["end"], strict=True))
+
+
+def _cuts_percents(fields: dict[str, tuple[str, ...]]) -> bool:
+    """Whether percents are whole, and some are lower than rounding would make them. Bismark writes decimals."""
+    rows = list(zip(fields["percent"], fields["methylated"], fields["unmethylated"], strict=True))
+    if not all(field.isdecimal() for row in rows for field in row):
+        return False
+    return any(0.5 < 100 * int(m) / max(1, int(m) + int(u)) - int(percent) < 1 for percent, m, u in rows)
 
 
 def _overlap(fields: dict[str, tuple[str, ...]]) -> bool:

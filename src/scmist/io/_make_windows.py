@@ -9,7 +9,7 @@ from .._core.checks import check_integer
 from .._core.files import StrPath
 from .._core.text import listing
 from .._genome.coordinates import MAX_POSITION, chromosome_key, interval_names
-from ._tables import find_table, is_remark, is_total, read_rows
+from ._tables import TableStart, find_table, is_remark, is_total, read_rows
 from ._text import existing_file, saved_lines
 from ._values import as_coordinates, is_number
 
@@ -55,10 +55,14 @@ def make_windows(
     return pd.DataFrame({"chrom": chrom, "start": start, "end": end}, index=interval_names(chrom, start, end))
 
 
+def _find_start(lines: list[str]) -> TableStart | None:
+    return find_table(lines, None, lambda row: len(row) > 1 and not is_remark(row[0]) and is_number(row[1]))
+
+
 def _read_sizes(file: StrPath) -> pd.Series:
     path = existing_file(file)
-    lines = saved_lines(path)
-    start = find_table(lines, None, lambda row: len(row) > 1 and not is_remark(row[0]) and is_number(row[1]))
+    lines = saved_lines(path, fits=_find_start)
+    start = _find_start(lines)
     if start is None:
         raise ValueError(f"{path} lists no chromosome: it needs names in its first column and lengths in its second.")
     rows = read_rows(path, lines, start.separator)

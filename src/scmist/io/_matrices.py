@@ -14,7 +14,7 @@ MAX_DENSE_ENTRIES = 250_000_000
 
 def from_matrices(methylated: Any, total: Any, obs: pd.DataFrame, var: pd.DataFrame, source: object) -> AnnData:
     """Return the AnnData of two dense or sparse matrices, refusing anything but counts."""
-    methylated, total = _as_counts(methylated, source), _as_counts(total, source)
+    methylated, total = as_counts(methylated, source), as_counts(total, source)
     excess = methylated > total
     if excess.sum():
         row, column = (positions[0] for positions in excess.nonzero())
@@ -24,7 +24,8 @@ def from_matrices(methylated: Any, total: Any, obs: pd.DataFrame, var: pd.DataFr
     return new_counts(methylated, total, obs, var)
 
 
-def _as_counts(matrix: Any, source: object) -> Any:
+def as_counts(matrix: Any, source: object) -> Any:
+    """Return a dense or sparse matrix as int32, refusing anything but counts."""
     values = matrix.data if sparse.issparse(matrix) else matrix
     bad = (values < 0) | (values > MAX_COUNT)
     if values.dtype.kind == "f":

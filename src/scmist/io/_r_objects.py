@@ -1,5 +1,8 @@
 """Take apart Bioconductor's objects, without R."""
 
+import bz2
+import gzip
+import lzma
 import warnings
 from pathlib import Path
 from typing import Any
@@ -7,11 +10,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import rdata
-from rdata.parser import RObject, RObjectType
+from rdata.parser import DEFAULT_ALTREP_MAP, RData, RObject, RObjectType
+from rdata.parser._parser import BYTECODE_SPECIAL_SET
+from rdata.parser._xdr import ParserXDR
 from scipy import sparse
 
 from .._core.log import logger
 from .._core.text import listing
+
+_UNPACKERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.decompress, b"BZ": bz2.decompress, b"\xfd7": lzma.decompress}
 
 
 def load(path: Path) -> Any:
@@ -20,11 +27,32 @@ def load(path: Path) -> Any:
         # rdata warns of every S4 class that it leaves as plain slots, which is how they are read here.
         warnings.simplefilter("ignore")
         try:
-            parsed = rdata.parser.parse_file(path)
+            parsed = _parse(path)
             _drop_functions(parsed.object)
             return rdata.conversion.convert(parsed)
         except Exception as error:  # A damaged file fails in the parser with almost any exception.
             raise ValueError(f"{path} cannot be read as an .rds file ({error}). Write it with saveRDS().") from error
+
+
+class _Parser(ParserXDR):
+    """Reads compiled functions inside others, as BSmooth leaves them: each has its own table of repeated parts."""
+
+    def parse_R_object(
+        self, reference_list: Any = None, bytecode_rep_list: Any = None, info_int: Any = None
+    ) -> RObject:
+        is_bytecode = info_int is not None and RObjectType(info_int) in BYTECODE_SPECIAL_SET
+        return super().parse_R_object(reference_list, bytecode_rep_list if is_bytecode else None, info_int)
+
+
+def _parse(path: Path) -> RData:
+    data = path.read_bytes()
+    data = _UNPACKERS.get(data[:2], bytes)(data)
+    for start in (b"X\n", b"RDX2\nX\n", b"RDX3\nX\n"):  # R's default form, in .rds and in .rda files.
+        if data.startswith(start):
+            return _Parser(
+                memoryview(data)[len(start) :], expand_altrep=True, altrep_constructor_dict=DEFAULT_ALTREP_MAP
+            ).parse_all()
+    return rdata.parser.parse_data(data, extension=path.suffix)
 
 
 def _drop_functions(root: RObject) -> None:
@@ -112,6 +140,12 @@ def as_floats(values: Any) -> np.ndarray:
     return np.ma.filled(np.ma.asarray(getattr(values, "values", values)).astype(np.float64), np.nan)
 
 
+def _lies_on_disk(values: Any) -> bool:
+    """Whether a DelayedMatrix reads from a file, under any number of delayed operations."""
+    seeds = [values.seed] if hasattr(values, "seed") else getattr(values, "seeds", [])
+    return hasattr(values, "filepath") or any(map(_lies_on_disk, seeds.values() if isinstance(seeds, dict) else seeds))
+
+
 def assay_of(assays: dict[str, Any], name: str, path: Path) -> Any:
     """Return an assay as cells by features."""
     if name not in assays:
@@ -119,6 +153,11 @@ def assay_of(assays: dict[str, Any], name: str, path: Path) -> Any:
     values = assays[name]
     # A DelayedMatrix in memory only wraps a matrix.
     values = getattr(values, "seed", values)
+    if _lies_on_disk(values):
+        raise ValueError(
+            f"Assay {name!r} of {path} lies in an HDF5 file beside it, which is not read. In R, load the object, run "
+            "`assays(x, withDimnames = FALSE) <- lapply(assays(x), as.matrix)`, and write it with saveRDS()."
+        )
     if all(hasattr(values, slot) for slot in ("x", "i", "p", "Dim")):
         return sparse.csr_matrix((values.x, values.i, values.p), shape=tuple(values.Dim[::-1]), dtype=float, copy=True)
     if getattr(values, "ndim", None) != 2:

@@ -1,5 +1,7 @@
 """Bioconductor's BSseq objects."""
 
+from pathlib import Path
+
 import numpy as np
 from anndata import AnnData
 
@@ -8,12 +10,15 @@ from .._core.files import StrPath
 from .._core.text import listing
 from .._genome.coordinates import interval_names
 from ._contexts import CONTEXTS
+from ._controls import ControlNames, Controls
 from ._matrices import from_matrices
 from ._r_objects import as_table, assay_of, entries_of, features_of, is_experiment, load
 from ._text import existing_file
 
 
-def read_bsseq(path: StrPath, name: str | None = None, *, context: str = "CG") -> AnnData:
+def read_bsseq(
+    path: StrPath, name: str | None = None, *, context: str = "CG", controls: ControlNames = None
+) -> AnnData:
     """Read a BSseq object, as the R packages bsseq, DSS and dmrseq use it. R is not needed.
 
     Parameters
@@ -24,6 +29,8 @@ def read_bsseq(path: StrPath, name: str | None = None, *, context: str = "CG") -
         The object to read from an ``.rda`` file. It may be left out if there is only one BSseq object.
     context
         The context of the sites, which the object does not record.
+    controls
+        As in :func:`read_methylation`.
 
     Returns
     -------
@@ -31,6 +38,8 @@ def read_bsseq(path: StrPath, name: str | None = None, *, context: str = "CG") -
     in `X`. ``colData`` becomes `obs`. `var` has ``chrom``, ``start`` and ``end`` (0-based, half-open) and ``strand``.
     """
     check_choice("context", context, CONTEXTS)
+    if (Path(path) / "se.rds").is_file():  # As saveHDF5SummarizedExperiment() writes it.
+        path = Path(path) / "se.rds"
     file = existing_file(path)
     loaded = load(file)
     objects = loaded if isinstance(loaded, dict) else {name: loaded}
@@ -47,5 +56,5 @@ def read_bsseq(path: StrPath, name: str | None = None, *, context: str = "CG") -
     var.index = interval_names(var["chrom"].array, np.asarray(var["start"]), np.asarray(var["end"]))
     methylated, total = (assay_of(assays, assay, file) for assay in ("M", "Cov"))
     adata = from_matrices(methylated, total, as_table(experiment.colData), var, file)
-    adata.uns.update(context=context, modification="5mC")
-    return adata
+    adata.uns.update(context=context, modification="5mC", count="reads")
+    return Controls.of(controls).off_matrix(adata)

@@ -13,10 +13,17 @@ from anndata import AnnData
 
 from .._core.files import StrPath, is_zarr
 from .._core.text import listing
+from ._controls import ControlNames, Controls
 from ._matrices import from_matrices
 
 
-def read_mcds(path: StrPath | Iterable[StrPath], region_set: str | None = None, *, context: str = "CG") -> AnnData:
+def read_mcds(
+    path: StrPath | Iterable[StrPath],
+    region_set: str | None = None,
+    *,
+    context: str = "CG",
+    controls: ControlNames = None,
+) -> AnnData:
     """Read one region set and one context of an ALLCools MCDS.
 
     Parameters
@@ -27,6 +34,8 @@ def read_mcds(path: StrPath | Iterable[StrPath], region_set: str | None = None, 
         The name of the region set, such as ``"gene"`` or ``"chrom100k"``. It may be left out if there is only one.
     context
         One of the dataset's ``mc_type`` labels, with or without its final N: ``"CG"`` reads ``CGN``.
+    controls
+        As in :func:`read_methylation`.
 
     Returns
     -------
@@ -41,15 +50,15 @@ def read_mcds(path: StrPath | Iterable[StrPath], region_set: str | None = None, 
     for store in stores[1:]:
         if not store.regions().equals(var):
             raise ValueError(f"{store.path} and {stores[0].path} hold different regions. Read them one at a time.")
-    cells = pd.Index([cell for store in stores for cell in store.labels("cell")])
+    cells = pd.Index([cell for store in stores for cell in store.labels(store.cell_axis)])
     if cells.has_duplicates:
         raise ValueError(f"Cells such as {listing(cells[cells.duplicated()], 2)} occur twice in {listing(paths)}.")
     methylated, total = (
         np.concatenate([store.counts(context, count_type) for store in stores]) for count_type in ("mc", "cov")
     )
     adata = from_matrices(methylated, total, pd.DataFrame(index=cells), var, listing(paths))
-    adata.uns.update(context=context.removesuffix("N"), modification="5mC")
-    return adata
+    adata.uns.update(context=context.removesuffix("N"), modification="5mC", count="reads")
+    return Controls.of(controls).off_matrix(adata)
 
 
 class _Store:
@@ -64,7 +73,9 @@ class _Store:
                 "read_methylation, or make a zarr MCDS with `allcools generate-dataset`."
             )
         folders = [folder for folder in (path, *path.glob("*/")) if is_zarr(folder)]
-        sets = {array.name.removesuffix("_da"): folder for folder in folders for array in sorted(folder.glob("*_da"))}
+        sets = {
+            array.name.removesuffix("_da"): folder for folder in folders for array in sorted(folder.glob("[!.]*_da"))
+        }
         if not sets:
             raise ValueError(f"{path} is not an MCDS: it holds no zarr store with counts (an array named *_da).")
         if region_set is None and len(sets) == 1:
@@ -73,6 +84,12 @@ class _Store:
             raise ValueError(f"region_set must be one of {listing(sorted(sets), 20)} for {path}, not {region_set!r}.")
         self.path, self.name = path, region_set
         self.group: Any = zarr.open_group(sets[region_set], mode="r", use_consolidated=False)
+        self.array = self.group[f"{region_set}_da"]
+        self.axes = list(self.array.attrs.get("_ARRAY_DIMENSIONS") or self.array.metadata.dimension_names)
+        # ALLCools' --obs_dim names it.
+        self.cell_axis = next(
+            axis for axis in self.axes if axis not in (region_set, "mc_type", "count_type", "strand_type")
+        )
 
     def labels(self, axis: str) -> list[str]:
         if axis not in self.group:
@@ -99,11 +116,9 @@ class _Store:
         label = next((label for label in (context, f"{context}N") if label in contexts), None)
         if label is None:
             raise ValueError(f"context must be one of {listing(contexts, 20)} for {self.path}, not {context!r}.")
-        array = self.group[f"{self.name}_da"]
-        axes = list(array.attrs.get("_ARRAY_DIMENSIONS") or array.metadata.dimension_names)
         chosen = {"mc_type": contexts.index(label), "count_type": self.labels("count_type").index(count_type)}
-        values = array[tuple(chosen.get(axis, slice(None)) for axis in axes)]
-        axes = [axis for axis in axes if axis not in chosen]
-        values = np.moveaxis(values, [axes.index("cell"), axes.index(self.name)], [0, 1])
+        values = self.array[tuple(chosen.get(axis, slice(None)) for axis in self.axes)]
+        axes = [axis for axis in self.axes if axis not in chosen]
+        values = np.moveaxis(values, [axes.index(self.cell_axis), axes.index(self.name)], [0, 1])
         # A dataset converted from netCDF keeps its axis of strands.
         return values.sum(axis=2) if values.ndim == 3 else values

@@ -19,7 +19,9 @@ from .._core.log import logger
 from .._core.runner import Runner
 from ._calls import Calls, sort_calls
 from ._contexts import CONTEXTS
+from ._controls import ControlNames, Controls
 from ._counting import count_calls
+from ._formats import SCALEBIO_BARCODE
 from ._matrices import from_entries, from_matrices
 from ._scan import collect, first_fault, scan_fields
 from ._text import damaged, open_text
@@ -32,8 +34,10 @@ def read_methscan(
     *,
     regions: StrPath | pd.DataFrame | None = None,
     context: str = "CG",
-    one_based: bool = True,
+    one_based: bool | None = None,
+    controls: ControlNames = None,
     store: StrPath | None = None,
+    overwrite: bool = False,
 ) -> AnnData:
     """Read the output of ``methscan matrix``, with or without ``--sparse``, or the sites of ``methscan prepare``.
 
@@ -47,8 +51,10 @@ def read_methscan(
         The context of the files that MethSCAn was given, which it does not record.
     one_based
         For a data folder, whether those files count from 1, as Bismark's and ALLC files do. MethSCAn keeps their
-        positions as they are.
-    store
+        positions as they are. By default they do, unless ScaleBio's barcodes name the cells: ScaleMethyl counts from 0.
+    controls
+        As in :func:`read_methylation`.
+    store, overwrite
         For a data folder, a zarr store to write the sites into, as in :func:`read_methylation`.
 
     Returns
@@ -62,22 +68,38 @@ def read_methscan(
     folder = Path(path).expanduser()
     if not folder.is_dir():
         raise FileNotFoundError(f"{folder} is not a folder. Name the output folder of `methscan matrix` or `prepare`.")
-    if any(folder.glob("*.npz")):
+    spiked = Controls.of(controls)
+    # macOS leaves a hidden file beside each that it copies.
+    if files := sorted(folder.glob("[!.]*.npz")):
         cells = _read_names(_find(folder, "column_header.txt"))
-        chromosomes = {file.stem: _read_chromosome(file, len(cells), one_based) for file in folder.glob("*.npz")}
+        if one_based is None:
+            one_based = not all(map(SCALEBIO_BARCODE.search, cells))
+            logger.info("Positions are taken to count from %d.", one_based)
+        chromosomes = {file.stem: _read_chromosome(file, len(cells), one_based) for file in files}
         columns = {cell: i for i, cell in enumerate(cells)}
         if len(columns) < len(cells):
             raise ValueError(f"{folder} has several cells of one name. Rename them in column_header.txt.")
         read = partial(_read_cell, columns=columns, chromosomes=chromosomes)
         obs, runner = pd.DataFrame(index=pd.Index(cells)), Runner(progress=False)
         return count_calls(
-            cells, read, obs, context=context, regions=regions, count="reads", sparse=None, store=store, runner=runner
+            [[cell] for cell in cells],
+            read,
+            obs,
+            context=context,
+            regions=regions,
+            count="reads",
+            controls=spiked,
+            sparse=None,
+            store=store,
+            overwrite=overwrite,
+            recorded={context: {"count": "sites"}},
+            runner=runner,
         )
     if regions is not None or store is not None:
         raise ValueError(f"{folder} holds sums over MethSCAn's own regions. regions and store need its data folder.")
     adata = _read_matrix(folder)
-    adata.uns.update(context=context, modification="5mC")
-    return adata
+    adata.uns.update(context=context, modification="5mC", count="sites")
+    return spiked.off_matrix(adata)
 
 
 def _read_chromosome(path: Path, n_cells: int, one_based: bool) -> sparse.csc_matrix:

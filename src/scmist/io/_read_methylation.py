@@ -11,12 +11,12 @@ from .._core.checks import check_choice
 from .._core.files import StrPath
 from .._core.log import logger
 from .._core.runner import Runner
-from ._calls import read_calls
 from ._contexts import MODIFICATIONS
+from ._controls import ControlNames, Controls
 from ._counting import as_contexts, count_calls
 from ._formats import Format, find_format
 from ._sample_sheet import Files, list_samples
-from ._site_rows import Selection
+from ._site_rows import Selection, read_calls
 
 if TYPE_CHECKING:
     from mudata import MuData
@@ -31,8 +31,10 @@ def read_methylation(
     modification: Literal["5mC", "5hmC"] = "5mC",
     count: Literal["reads", "sites"] = "reads",
     merge_strands: bool | None = None,
+    controls: ControlNames = None,
     sparse: bool | None = None,
     store: StrPath | None = None,
+    overwrite: bool = False,
     n_jobs: int | None = None,
     progress: bool = True,
 ) -> "AnnData | MuData":
@@ -43,7 +45,8 @@ def read_methylation(
     files
         A list of paths, a pattern such as ``"cells/*.cov.gz"``, or a sample sheet: text, an Excel workbook or a frame.
         A sheet has the paths in a column ``file``, relative to the sheet, and may have names in a column ``cell`` or
-        ``sample``. Its other columns become `obs`. Files may be plain, gzipped or bgzipped, and need not be sorted.
+        ``sample``. Its other columns become `obs`, and files under one name are summed. Files may be plain, gzipped or
+        bgzipped, and need not be sorted.
     format
         ``"bismark"``, ``"bismark_report"``, ``"methyldackel"``, ``"allc"``, ``"scnmt"``, ``"biscuit"``,
         ``"bedmethyl"``, ``"methylkit"``, ``"cgmap"``, ``"dss"``, ``"encode"``, ``"pb_cpg_tools"``, ``"scalemethyl"``
@@ -65,12 +68,18 @@ def read_methylation(
     merge_strands
         Whether to add the minus strand of each CpG to its plus strand, which needs a format with strands. By default
         sites are merged, while regions count each cytosine where it lies. Other contexts are never merged.
+    controls
+        The chromosomes that are spike-ins, beside lambda, pUC19 and others that are known by name. They are left out,
+        and those that are unmethylated give ``obs["nonconversion"]``. A mapping from names to ``"methylated"`` or
+        ``"unmethylated"`` says which those are. False reads all chromosomes as genome.
     sparse
         Whether the layers are sparse. By default sites are sparse if most entries are unobserved, and regions if
         there are more than 250 million entries.
     store
         A ``.zarr`` to write, for more calls than memory holds. The counts are returned lazily and stay there, laid out
-        along the genome for :func:`scmist.tl.scan`. An earlier store of that name is replaced.
+        along the genome for :func:`scmist.tl.scan`.
+    overwrite
+        Whether `store` may replace results, annotations or other data. A store of bare counts is always replaced.
     n_jobs
         The number of files read at once. By default, one for each core.
     progress
@@ -78,7 +87,7 @@ def read_methylation(
 
     Returns
     -------
-    An AnnData with one observation for each file, in the order given.
+    An AnnData with one observation for each cell or sample, in the order given.
 
     ``layers["methylated"]``, ``layers["total"]``
         The counts. A total of 0 means not observed.
@@ -87,11 +96,15 @@ def read_methylation(
     ``obs["n_sites"]``, ``obs["global_level"]``
         The covered sites and their level, over the whole file and not only the regions.
     ``obs["file"]``
-        The path that was read.
+        The path that was read, or the paths with ``;`` between them.
+    ``obs["nonconversion"]``
+        The level of the unmethylated controls, or else of the context CCC, if the files have either.
     ``var["chrom"]``, ``var["start"]``, ``var["end"]``
         The 0-based, half-open location. Sites are one base wide and sorted by position.
-    ``uns["context"]``, ``uns["modification"]``
-        What was counted.
+    ``var["strand"]``
+        For sites that are not merged, if the format has strands.
+    ``uns["context"]``, ``uns["modification"]``, ``uns["count"]``, ``uns["strands"]``
+        What was counted, in which unit and, if the format has strands, whether ``"merged"`` or ``"separate"``.
 
     Examples
     --------
@@ -99,36 +112,46 @@ def read_methylation(
     >>> cohort = scmist.io.read_methylation("samples.csv", format="methyldackel")  # doctest: +SKIP
     """
     check_choice("modification", modification, MODIFICATIONS)
-    selection = _select(find_format(format), as_contexts(context), modification, merge_strands, by_site=regions is None)
+    layout, contexts, spiked = find_format(format), as_contexts(context), Controls.of(controls)
+    selection = _select(layout, contexts, modification, merge_strands, spiked, by_site=regions is None)
+    strands = {name: {"strands": "merged" if selection.merges(name) else "separate"} for name in contexts}
     runner = Runner(n_jobs, progress=progress)
-    paths, obs = list_samples(files)
+    samples, obs = list_samples(files)
     return count_calls(
-        paths,
+        samples,
         partial(read_calls, selection=selection),
         obs,
         context=context,
         modification=modification,
         regions=regions,
         count=count,
+        controls=spiked,
         sparse=sparse,
         store=store,
+        overwrite=overwrite,
+        recorded=strands if layout.has_strands else None,
         runner=runner,
     )
 
 
 def _select(
-    format: Format, contexts: tuple[str, ...], modification: str, merge_strands: bool | None, *, by_site: bool
+    format: Format,
+    contexts: tuple[str, ...],
+    modification: str,
+    merge_strands: bool | None,
+    controls: Controls,
+    *,
+    by_site: bool,
 ) -> Selection:
     if modification != "5mC" and "code" not in format.columns:
         raise ValueError(f"Format {format.name!r} does not tell {modification} from 5mC. Only 'bedmethyl' does.")
-    has_strands = bool({"strand", "base"} & set(format.columns))
     if merge_strands and not any(context.endswith("CG") for context in contexts):
         logger.warning("Strands are not merged: that needs a CpG context.")
-    elif merge_strands and not has_strands:
+    elif merge_strands and not format.has_strands:
         raise ValueError(
             f"Format {format.name!r} records no strands, and positions alone do not say which cytosines form a CpG. "
             "Leave merge_strands out, or have the caller merge them: Bismark's `coverage2cytosine --merge_CpG`, or "
             "`MethylDackel extract --mergeContext`."
         )
-    merge = has_strands and (by_site if merge_strands is None else merge_strands)
-    return Selection(format, contexts, modification, merge_strands=merge)
+    merge = format.has_strands and (by_site if merge_strands is None else merge_strands)
+    return Selection(format, contexts, modification, merge, by_site and format.has_strands, controls)

@@ -13,7 +13,7 @@ from .._core.log import logger
 from .._core.text import listing
 from .._genome.coordinates import MAX_POSITION, interval_names
 from ._gtf import is_gtf, read_genes
-from ._region_tables import LOCATION, counts_from_one, read_intervals, standard_columns
+from ._region_tables import CHECKED, LOCATION, counts_from_one, read_intervals, standard_columns
 from ._text import existing_file
 from ._values import as_coordinates
 
@@ -34,15 +34,17 @@ def read_regions(
     ----------
     source
         A GTF, GFF3 or BED file, or a table with the columns ``chrom``, ``start`` and ``end``, as text, an Excel
-        workbook or a frame. The column names of BioMart, GRanges and UCSC work too. Text may be gzipped.
+        workbook or a frame. The column names of BioMart, GRanges and UCSC work too, as does a column of
+        ``chr1:100-200``. Text may be gzipped.
     feature
         ``"gene"`` gives the gene bodies of a GTF or GFF3 file, and the intervals of any other source as they are.
         ``"promoter"`` gives a window around the 5' end of each, which needs strands.
     upstream, downstream
         The bases that a promoter takes before the transcription start site, and from it onwards.
     one_based
-        Whether a table counts from 1 and includes both ends. By default it does if it has BioMart's column names, or a
-        ``width`` that says so, as from GRanges. GTF and GFF3 always do.
+        Whether a table counts from 1 and includes both ends. By default it does if it has BioMart's column names, a
+        ``width`` that says so, or tiles such as 1-1000 and 1001-2000. GTF and GFF3 always do. It must be given for
+        ``Start (bp)`` and ``chr1:100-200``, which people write both ways, unless the numbers settle it.
 
     Returns
     -------
@@ -64,11 +66,22 @@ def read_regions(
         path = existing_file(source)
         gtf = is_gtf(path)
         table, place, one_based = read_genes(path) if gtf else read_intervals(path), f"{path}, line", gtf or one_based
-    one_based = counts_from_one(table) if one_based is None else one_based
-    regions = _checked(standard_columns(table), place, one_based=one_based)
+    regions = standard_columns(table)
+    if one_based is None:
+        is_named_bed = not isinstance(source, pd.DataFrame) and ".bed" in map(str.lower, path.suffixes)
+        one_based = counts_from_one(table, regions, is_named_bed=is_named_bed)
+    if one_based is None:
+        raise ValueError(
+            f"{place.rpartition(',')[0]} does not show how it counts. Pass one_based=True to read_regions "
+            "(--one-based) if it counts from 1 and includes both ends, as genome browsers and papers do, or "
+            "one_based=False (--zero-based) if it counts from 0, as BED does."
+        )
+    regions = _checked(regions, place, one_based=one_based)
     if feature == "promoter":
         regions = _promoters(regions, upstream, downstream, place)
-    return _named(regions)
+    regions = _named(regions)
+    regions.attrs[CHECKED] = True
+    return regions
 
 
 def _checked(table: pd.DataFrame, place: str, *, one_based: bool) -> pd.DataFrame:

@@ -9,20 +9,34 @@ import pandas as pd
 
 from .._core.access import SYMBOL
 from .._core.columns import MISSING
+from .._core.log import logger
 from .._core.text import listing
-from ._tables import ROW_NAMES, are_row_numbers, find_table, is_remark, is_total, normal_name, read_rows
+from ._tables import ROW_NAMES, TableStart, are_row_numbers, find_table, is_remark, is_total, normal_name, read_rows
 from ._text import saved_lines
 from ._values import as_coordinates, is_number
 
 LOCATION = ["chrom", "start", "end"]
 MAX_BED_SCORE = 1000
+CHECKED = "zero_based"
+"""In the ``attrs`` of regions that were read already, so that they are never shifted again."""
 
 _COMMENT = re.compile(r"#|(track|browser)(\s|$)")
 # As BioMart's site and the R package biomaRt name them. Both count from 1.
 _BIOMART = ("gene_{}_bp", "{}_position", "transcript_{}_bp", "transcript_{}", "exon_region_{}_bp", "exon_chrom_{}")
 # featureCounts' table of regions, which counts from 1 too.
 _SAF = ["geneid", "chr", "start", "end", "strand"]
-_SIDES = ("{}", "chrom{}", "chrom_{}", "tx{}", "geno{}", *_BIOMART)
+# Columns of methylKit's tiles and regions, which count from 1.
+_METHYLKIT = {"numcs", "numcs1", "meth_diff"}
+# As people head them, which leaves open how they count.
+_TYPED = ("{}_bp", "{}_pos", "{}_position_bp", "{}_coordinate", "region_{}", "region_{}_bp")
+_STATED = {"{}_0_based": False, "{}_1_based": True}
+_SIDES = ("{}", "chrom{}", "chrom_{}", "tx{}", "geno{}", *_BIOMART, *_TYPED, *_STATED)
+# As genome browsers show a region.
+_LOCUS = (
+    r"(?P<chrom>[^\s:,;]+): ?(?P<start>[0-9][0-9,]*) ?(?:[-\u2013]|\.\.) ?(?P<end>[0-9][0-9,]*)(?::(?P<strand>[-+*]))?"
+)
+# Tiles this wide, or steps this long, don't fall on a grid by chance.
+_MIN_TILE = 50
 _SPELLINGS = {
     "chrom": [
         "chrom",
@@ -36,7 +50,7 @@ _SPELLINGS = {
         "genoname",
     ],
     "start": [side.format("start") for side in _SIDES],
-    "end": [*(side.format("end") for side in _SIDES), "stop"],
+    "end": [side.format(word) for word in ("end", "stop") for side in _SIDES],
     "strand": ["strand"],
     "name": [
         ROW_NAMES,
@@ -49,12 +63,14 @@ _SPELLINGS = {
 
 def read_intervals(path: Path) -> pd.DataFrame:
     """Return the rows as text, indexed by line number. Without a header, the columns are numbered."""
-    lines = saved_lines(path)
-    start = find_table(lines, _is_header, _is_interval)
+    lines = saved_lines(path, fits=_find_start)
+    start = _find_start(lines)
     if start is None:
         raise ValueError(
             f"{path} holds no regions: it is not GTF, not BED, and has no header with 'chrom', 'start' and 'end'."
         )
+    if not find_table(lines, _is_header, _is_interval):
+        return _read_loci(path, lines, start)
     if start.header:
         rows = read_rows(path, lines, start.separator, start.n_leading)
         rows = rows.reindex(columns=range(len(start.header)), fill_value="").astype(object)
@@ -73,6 +89,46 @@ def read_intervals(path: Path) -> pd.DataFrame:
     return rows[~(is_comment | is_summary)]
 
 
+def _find_start(lines: list[str]) -> TableStart | None:
+    return find_table(lines, _is_header, _is_interval) or find_table(lines, None, _holds_locus)
+
+
+def _holds_locus(row: list[str]) -> bool:
+    return not is_remark(" ".join(row)) and any(re.fullmatch(_LOCUS, field) for field in row)
+
+
+def _read_loci(path: Path, lines: list[str], start: TableStart) -> pd.DataFrame:
+    """Read rows that give a region in one field, under the header that stands just above them, if one does."""
+    rows = read_rows(path, lines, start.separator)
+    rows = rows[~(rows[0].map(is_remark) & (rows[0] != "")) & ~is_total(rows[0])]
+    above, rows = rows.loc[: start.n_leading], rows.loc[start.n_leading + 1 :]
+    column = rows.iloc[0].str.fullmatch(_LOCUS).idxmax()
+    # A first region that is mistyped must not pass for a header.
+    for line, text in above.loc[above[column].str.match(r"\S+: ?[0-9]"), column].items():
+        raise ValueError(f"{path}, line {line}: {text!r} is not of the form chr1:100-200.")
+    if (is_broken := ~rows[column].str.fullmatch(_LOCUS)).any():
+        line = is_broken.idxmax()
+        raise ValueError(f"{path}, line {line}: {rows.loc[line, column]!r} is not of the form chr1:100-200.")
+    if len(above) and above.iloc[-1, 1:].any():
+        names = {i: name.replace("/", "_") or ROW_NAMES for i, name in above.iloc[-1].items() if name or i == 0}
+    else:
+        names = dict.fromkeys([i for i in rows.columns if i != column][:1], "name")
+        names = {i: "strand" if rows[i].isin(["+", "-"]).all() else name for i, name in names.items()}
+    names = names | {column: "locus"}
+    return rows[list(names)].rename(columns=names)
+
+
+def _locus_column(table: pd.DataFrame) -> object | None:
+    """Return the column of a table without coordinates that holds ``chr1:100-200`` in every row."""
+    if table.empty or _is_bed(table) or set(LOCATION) <= set(_columns_by_role(table.columns)):
+        return None
+    return next((name for name, values in table.items() if values.astype(str).str.fullmatch(_LOCUS).all()), None)
+
+
+def _is_bed(table: pd.DataFrame) -> bool:
+    return pd.api.types.is_integer_dtype(table.columns) and table.shape[1] >= len(LOCATION)
+
+
 def _columns_by_role(columns: Iterable[str]) -> dict[str, str]:
     names = {normal_name(column): column for column in columns}
     found = {role: [names[name] for name in spellings if name in names] for role, spellings in _SPELLINGS.items()}
@@ -88,30 +144,56 @@ def _is_interval(row: list[str]) -> bool:
     return len(row) >= 3 and not is_remark(row[0]) and is_number(row[1]) and is_number(row[2])
 
 
-def counts_from_one(table: pd.DataFrame) -> bool:
-    """Whether a table shows, by its columns' names or its widths, that it counts from 1 and includes both ends."""
-    roles = _columns_by_role(table.columns)
-    if table.columns.has_duplicates or not set(LOCATION) <= set(roles):
+def counts_from_one(table: pd.DataFrame, regions: pd.DataFrame, *, is_named_bed: bool) -> bool | None:
+    """Whether a table counts from 1 and includes both ends, or None if nothing settles it.
+
+    `regions` is the table with its standard columns.
+    """
+    names = [normal_name(name) for name in table.columns]
+    heading = normal_name(_columns_by_role(table.columns).get("start", ""))
+    for side, is_one_based in (dict.fromkeys(_BIOMART, True) | _STATED).items():
+        if heading == side.format("start"):
+            return is_one_based
+    if names[: len(_SAF)] == _SAF:
+        return True
+    is_open = heading in [side.format("start") for side in _TYPED] or _locus_column(table) is not None
+    if table.attrs.get(CHECKED) and not is_open:
         return False
-    if normal_name(roles["start"]) in [side.format("start") for side in _BIOMART]:
+    start, end = (as_coordinates(regions[side], 0).to_numpy() for side in ("start", "end"))
+    for i in (i for i, name in enumerate(names) if name in ("width", "length", "width_bp", "length_bp", "size_bp")):
+        extra = np.unique(as_coordinates(table.iloc[:, i], 0).to_numpy() - (end - start)).tolist()
+        if extra in ([0], [1]):
+            return extra == [1]
+    if (start == 0).any() or np.isnan(start + end).any():
+        return False
+    if _METHYLKIT & set(names):
         return True
-    if [normal_name(name) for name in table.columns[: len(_SAF)]] == _SAF:
-        return True
-    widths = [as_coordinates(table[name], 0) for name in table.columns if normal_name(name) in ("width", "length")]
-    return any(
-        (width == as_coordinates(table[roles["end"]], 0) - as_coordinates(table[roles["start"]], 0) + 1).all()
-        for width in widths
-    )
+    if _are_tiles(start - 1, end):
+        if not is_named_bed:
+            return True
+        logger.warning("BED counts from 0, but these tiles look as if they count from 1. If so, pass one_based=True.")
+    return None if is_open and not (end[:-1] == start[1:]).any() else False
+
+
+def _are_tiles(start: np.ndarray, end: np.ndarray) -> bool:
+    """Whether 0-based regions lie on a grid and have one width, but for a few at the ends of chromosomes."""
+    width = (end - start).astype(np.int64)
+    if len(np.unique(start)) < 2 or 2 * np.count_nonzero(width == width.max()) <= len(width):
+        return False
+    return np.gcd.reduce(start.astype(np.int64), initial=width.max()) >= _MIN_TILE
 
 
 def standard_columns(table: pd.DataFrame) -> pd.DataFrame:
     """Rename the columns to ``chrom``, ``start``, ``end`` and, where there are such, ``strand``, ``name`` and more."""
-    if pd.api.types.is_integer_dtype(table.columns) and table.shape[1] >= len(LOCATION):
+    if _is_bed(table):
         return _bed_columns(table)
     if table.columns.has_duplicates:
         raise ValueError(
             f"The regions have several columns named {listing(table.columns[table.columns.duplicated()])}."
         )
+    if (locus := _locus_column(table)) is not None:
+        parts = table[locus].astype(str).str.extract(_LOCUS).dropna(axis=1, how="all").fillna(".")
+        table = table.drop(columns=locus).assign(**{name: values.to_numpy() for name, values in parts.items()})
     table = table.rename(columns={"Unnamed: 0": ROW_NAMES})
     if ROW_NAMES in table and are_row_numbers(table[ROW_NAMES]):
         table = table.drop(columns=ROW_NAMES)

@@ -4,6 +4,8 @@ import glob
 import os
 import re
 from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import TypeAlias
@@ -12,8 +14,20 @@ import h5py
 import pandas as pd
 
 from .._core.files import StrPath
+from .._core.log import logger
 from .._core.text import listing
-from ._tables import ROW_NAMES, are_row_numbers, find_table, is_remark, normal_name, read_columns, typed_columns
+from ._tables import (
+    ROW_NAMES,
+    TableStart,
+    are_row_numbers,
+    find_table,
+    is_remark,
+    normal_name,
+    read_columns,
+    split_line,
+    typed_columns,
+    without_summaries,
+)
 from ._text import HEAD_BYTES, saved_lines
 
 Files: TypeAlias = StrPath | Iterable[StrPath] | pd.DataFrame
@@ -21,12 +35,19 @@ Files: TypeAlias = StrPath | Iterable[StrPath] | pd.DataFrame
 FILE_COLUMNS = ("file", "path", "filename", "file_name", "filepath", "file_path")
 NAME_COLUMNS = ("cell", "cell_id", "cell_name", "sample", "sample_id", "sample_name", "id", "name", ROW_NAMES)
 
+FILE_SEPARATOR = ";"
+
+# The columns that describe a file or its sequencing, in which the files of one sample differ as a matter of course.
+_OF_A_FILE = re.compile(
+    r"((seq|sequencing|sra|ena)_?)?(lane|run|flow_?cell|library|lib|srr|part|chunk|tech(nical)?_?rep(licate)?)"
+    r"(_?(id|name|number|no|nr|accession|date))?|(fastq|bam|md5|sha256|checksum|file)(sum|_.*|[12])?"
+)
 _INDEXES = (".tbi", ".csi", ".gzi", ".idx")
 _EXTENSIONS = re.compile(r"(?<=.)(\.(gz|bgz|txt|tsv|csv|cov|bismark|bed|bedgraph|bedmethyl|allc|cgmap|h5))+$", re.I)
 
 
-def list_samples(files: Files) -> tuple[list[Path], pd.DataFrame]:
-    """Return the files to read, and one row of `obs` for each."""
+def list_samples(files: Files) -> tuple[list[list[Path]], pd.DataFrame]:
+    """Return the files of each cell or sample, and its row of `obs`."""
     if isinstance(files, pd.DataFrame):
         return _from_sheet(files, Path(), "The sample sheet")
     if isinstance(files, str | PathLike):
@@ -36,7 +57,7 @@ def list_samples(files: Files) -> tuple[list[Path], pd.DataFrame]:
         files = [files]
     paths = [path for entry in files for path in _expand(entry)]
     _check_files(paths, "files")
-    return paths, pd.DataFrame({"file": [str(path) for path in paths]}, index=_names_of(paths))
+    return [[path] for path in paths], pd.DataFrame({"file": [str(path) for path in paths]}, index=names_of(paths))
 
 
 def _expand(entry: StrPath) -> list[Path]:
@@ -63,9 +84,14 @@ def _check_files(paths: list[Path], source: str) -> None:
         raise ValueError(f"{source} lists {listing(names[names.duplicated()].unique())} more than once.")
 
 
-def _names_of(paths: list[Path]) -> pd.Index:
+def name_of(path: Path) -> str:
+    """Name a file without its extensions."""
+    return _EXTENSIONS.sub("", path.name)
+
+
+def names_of(paths: list[Path]) -> pd.Index:
     """Name files without their extensions, and with their folders where that alone tells them apart."""
-    names = pd.Index([_EXTENSIONS.sub("", path.name) for path in paths])
+    names = pd.Index([name_of(path) for path in paths])
     if names.is_unique:
         return names
     root = os.path.commonpath([path.absolute() for path in paths])
@@ -89,12 +115,12 @@ def _find_column(table: pd.DataFrame, candidates: tuple[str, ...]) -> str | None
 
 def _read_sheet(path: Path) -> pd.DataFrame | None:
     """Return a sample sheet, or None for another file, which may be too large to read at once."""
-    head = saved_lines(path, HEAD_BYTES)
-    # Spaces separate only where nothing else does, since a title may hold the word "file".
-    start = find_table(head, _names_files, separators="\t;,") or find_table(head, _names_files_by_spaces)
+    find = partial(_find_header, folder=path.parent)
+    start = find(saved_lines(path, HEAD_BYTES, fits=find))
     if start is None:
         return None
-    sheet = read_columns(path, saved_lines(path), start)
+    sheet = read_columns(path, saved_lines(path, fits=find), start)
+    sheet = without_summaries(sheet, _find_column(sheet, FILE_COLUMNS) or sheet.columns[0], path)
     if ROW_NAMES in sheet and are_row_numbers(sheet[ROW_NAMES]):
         sheet = sheet.drop(columns=ROW_NAMES)
     return typed_columns(
@@ -102,7 +128,30 @@ def _read_sheet(path: Path) -> pd.DataFrame | None:
     )
 
 
-def _from_sheet(sheet: pd.DataFrame, folder: Path, source: str) -> tuple[list[Path], pd.DataFrame]:
+def _find_header(lines: list[str], folder: Path) -> TableStart | None:
+    """Find the row that heads a column of files. A title above it, such as ``File:,run 3``, may look the same."""
+    found, skipped = None, 0
+    # Spaces separate only where nothing else does, since a title may hold the word "file".
+    while start := find_table(lines[skipped:], _names_files, separators="\t;,") or (
+        None if found else find_table(lines[skipped:], _names_files_by_spaces)
+    ):
+        skipped += start.n_leading
+        start = replace(start, n_leading=skipped)
+        first = split_line(next((line for line in lines[skipped:] if not is_remark(line)), ""), start.separator)
+        if any(os.path.isfile(_located(entry, folder)) for entry in first):  # noqa: PTH113 (any text may stand here)
+            return start
+        if not any(name.endswith(":") for name in start.header or ()):
+            found = start
+    return found
+
+
+def _located(entry: object, folder: Path) -> Path:
+    """Return the path that a sheet means, which may have been typed on Windows."""
+    path = folder / os.path.expanduser(str(entry))  # noqa: PTH111 (pathlib fails on a label such as ~5)
+    return path if os.path.exists(path) else folder / os.path.expanduser(str(entry).replace("\\", "/"))  # noqa: PTH110, PTH111
+
+
+def _from_sheet(sheet: pd.DataFrame, folder: Path, source: str) -> tuple[list[list[Path]], pd.DataFrame]:
     file_column, name_column = _find_column(sheet, FILE_COLUMNS), _find_column(sheet, NAME_COLUMNS)
     if file_column is None:
         raise ValueError(f"{source} has no column 'file' with the paths. It has {listing(sheet.columns, 10)}.")
@@ -110,16 +159,37 @@ def _from_sheet(sheet: pd.DataFrame, folder: Path, source: str) -> tuple[list[Pa
         empty = sheet[column].isna() | (sheet[column] == "")
         if empty.any():
             raise ValueError(f"{source}: {column!r} is empty in row {empty.idxmax()}. Fill it in or delete the row.")
-    paths = [folder / Path(str(entry)).expanduser() for entry in sheet[file_column]]
+    paths = [_located(entry, folder) for entry in sheet[file_column]]
     _check_files(paths, source)
     obs = sheet.drop(columns=[file_column, name_column], errors="ignore").assign(file=[str(path) for path in paths])
     if name_column is not None:
         names = pd.Index([str(name) for name in sheet[name_column]])
     else:
-        names = _names_of(paths) if pd.api.types.is_numeric_dtype(sheet.index) else sheet.index.astype(str)
-    if names.has_duplicates:
-        raise ValueError(
-            f"{source} gives several files the name {listing(names[names.duplicated()].unique())}. "
-            "Give each file its own name, in a column 'cell' or 'sample'."
-        )
-    return paths, obs.set_axis(names)
+        names = names_of(paths) if pd.api.types.is_numeric_dtype(sheet.index) else sheet.index.astype(str)
+    if names.is_unique:
+        return [[path] for path in paths], obs.set_axis(names)
+    samples: dict[str, list[Path]] = {}
+    for name, path in zip(names, paths, strict=True):
+        samples.setdefault(name, []).append(path)
+    obs = _one_row_each(obs.set_axis(names), source)
+    logger.info("%s names several files for %s, which are summed.", source, listing(names[names.duplicated()].unique()))
+    return list(samples.values()), obs
+
+
+def _one_row_each(obs: pd.DataFrame, source: str) -> pd.DataFrame:
+    """Join the rows that share a name. They must agree, where they are filled in, on all that describes the sample."""
+    rows = obs.groupby(level=0, sort=False)
+    joined = rows.first()
+    for column, n_values in rows.nunique().items():
+        if n_values.max() <= 1:
+            continue
+        if not _OF_A_FILE.fullmatch(normal_name(column)):
+            name = n_values.idxmax()
+            raise ValueError(
+                f"{source} gives several files the name {name!r}, but they differ in {column!r}: "
+                f"{listing(obs.loc[name, column].dropna().unique())}. To sum them, make that column agree or delete "
+                "it. To keep them apart, give each its own name, in a column 'cell' or 'sample'."
+            )
+        values = rows[column].apply(lambda own: FILE_SEPARATOR.join(map(str, own.dropna().unique())) or None)
+        joined[column] = values if column == "file" else values.astype("category")
+    return joined

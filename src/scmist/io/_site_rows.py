@@ -1,19 +1,29 @@
 """The one parser of all formats: from a file to its checked rows in each context."""
 
-from dataclasses import dataclass
+import re
+from collections import Counter
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 from .._genome.coordinates import MAX_POSITION
-from ._contexts import CONTEXTS, code_pattern
+from ._calls import Calls, sort_calls
+from ._contexts import CONTEXTS, code_pattern, context_pattern
+from ._controls import CCC, Controls, Evidence
 from ._formats import DECIMALS, INTEGERS, SKIP, Format
-from ._layout import Layout, separator_pattern
+from ._layout import Layout, find_layout
+from ._percents import reads_from_percents
 from ._scan import collect, first_fault, line_end, scan_fields
+from ._tables import SUMMARY_LINE
 
 _MINUS = {"strand": ["-", "R"], "base": ["G"]}
-_NOT_MINUS = {"strand": ["+", "F", ".", "*"], "base": ["C"]}
+_PLUS = {"strand": ["+", "F"], "base": ["C"]}
+_NEITHER = {"strand": [".", "*"], "base": []}
+# Bismark's names for the reports of NOMe-seq, which don't give the base before a cytosine.
+_NOME = re.compile("GpC|NOMe")
 # Callers that go by the reads report a few CpGs that variants have made, beside those of the reference.
 _MAX_OVERLAPPING = 0.005
 _MAX_OVERLAPS_BY_CHANCE = 10
@@ -28,10 +38,20 @@ class Selection:
     modification: str
     merge_strands: bool
     """Whether to move the minus strand of each CpG onto its plus strand."""
+    keep_strands: bool
+    """Whether sites that are not merged keep their strand."""
+    controls: Controls
+
+    def merges(self, context: str) -> bool:
+        """Whether the strands of a context are merged."""
+        return self.merge_strands and context.endswith("CG")
 
 
-def read_rows(path: Path, layout: Layout, selection: Selection) -> list[pl.DataFrame]:
-    """Return ``chrom``, the 0-based ``start``, ``methylated`` and ``total`` of the covered rows in each context."""
+def read_calls(path: Path, selection: Selection) -> list[Calls]:
+    """Read the calls of one file in each of the selected contexts."""
+    layout = find_layout(path, selection.format, selection.contexts)
+    if layout is None:
+        return [Calls.none() for _ in selection.contexts]
     for context in selection.contexts:
         if CONTEXTS[context][0] and "context" in layout.columns and not layout.n_upstream:
             raise ValueError(
@@ -39,37 +59,80 @@ def read_rows(path: Path, layout: Layout, selection: Selection) -> list[pl.DataF
                 "If the caller has left GCG out already, pass context='CG' or 'CH'."
             )
     rows = _parse(path, layout, selection)
-    tables = []
-    for context in selection.contexts:
-        table = rows.filter(context) if len(selection.contexts) > 1 else rows
-        if layout.has_motifs:
-            # A cytosine has a row for each motif that it fits.
-            table = table.unique(["chrom", "start", "is_minus"], maintain_order=True)
-        if context.endswith("CG") and "is_minus" in table:
-            merged = table.with_columns(pl.col("start") - pl.col("is_minus").cast(pl.Int32))
-            if not layout.has_contexts:
-                _refuse_overlapping_cpgs(path, merged, is_modkit="code" in layout.columns)
-            if selection.merge_strands and (merged["start"] < 0).any():
-                raise ValueError(f"{path} has a CpG on the minus strand at a chromosome's first base, which cannot be.")
-            table = merged if selection.merge_strands else table
-        tables.append(table)
-    return tables
+    evidence: Evidence = {}
+    left_out: Counter[str] = Counter()
+    if "context" in layout.columns:
+        evidence = _evidence(rows, use_ccc=bool(layout.n_upstream) or not _NOME.search(path.name))
+        for name, n in rows["undecided"].drop_nulls().value_counts().rows():
+            left_out[f"their context, {name!r}, is not understood or does not settle where they belong"] = n
+    return [
+        replace(
+            _calls_in(context, rows.filter(context) if context in rows else rows, path, layout, selection),
+            evidence=evidence,
+            left_out=left_out,
+            has_upstream_base=layout.n_upstream > 0,
+            is_context_assumed=not layout.has_contexts,
+        )
+        for context in selection.contexts
+    ]
+
+
+def _evidence(rows: pl.DataFrame, *, use_ccc: bool) -> Evidence:
+    """Sum the reads on each control, in all contexts, and those of the genome in CCC."""
+    counts = pl.col("methylated", "total").cast(pl.Int64).sum()
+    controls = rows.select("chrom", "methylated", "total").filter(rows["is_control"]).group_by("chrom").agg(counts)
+    evidence = {name: np.array(sums) for name, *sums in controls.sort("chrom").rows()}
+    if use_ccc:
+        evidence[CCC] = np.array(rows.select("methylated", "total").filter(rows["is_ccc"]).select(counts).row(0))
+    return evidence
+
+
+def _calls_in(context: str, rows: pl.DataFrame, path: Path, layout: Layout, selection: Selection) -> Calls:
+    if layout.has_motifs:
+        # A cytosine has a row for each motif that it fits.
+        rows = rows.unique(["chrom", "start", "strand"], maintain_order=True)
+    if context.endswith("CG") and "strand" in rows:
+        merged = rows.with_columns(pl.col("start") - (pl.col("strand") == 2).cast(pl.Int32))
+        if not layout.has_contexts:
+            _refuse_overlapping_cpgs(path, merged, is_modkit="code" in layout.columns)
+        if selection.merge_strands and (merged["start"] < 0).any():
+            raise ValueError(f"{path} has a CpG on the minus strand at a chromosome's first base, which cannot be.")
+        rows = merged if selection.merge_strands else rows
+    lengths, labels = rows["chrom"].rle().struct.unnest()
+    start, methylated, total = (rows[name].to_numpy() for name in ("start", "methylated", "total"))
+    strand = rows["strand"].to_numpy() if selection.keep_strands and not selection.merges(context) else None
+    return sort_calls(labels.to_numpy(), lengths.to_numpy(), start, methylated, total, path, strand)
 
 
 def _parse(path: Path, layout: Layout, selection: Selection) -> pl.DataFrame:
+    """Return ``chrom``, the 0-based ``start``, ``methylated`` and ``total`` of the covered rows that are of use."""
+    rows = _checked_rows(path, layout, selection)
+    if "percent" in rows:
+        percent, total = rows["percent"].to_numpy(), rows["total"].to_numpy()
+        # Only gemBS writes genotypes.
+        rows = rows.with_columns(
+            methylated=reads_from_percents(percent, total, usually_cut="genotype" in layout.columns)
+        )
+    return rows
+
+
+def _checked_rows(path: Path, layout: Layout, selection: Selection) -> pl.DataFrame:
     format = selection.format
     # Near a chromosome's ends, Bismark leaves its longer contexts empty.
     n_optional = max(0, len(layout.columns) - len(format.columns) + format.n_optional) if format.n_optional else 0
-    query = _query(layout.columns, n_optional, layout.n_upstream, selection.contexts, selection.modification)
+    query = _query(
+        layout.columns, n_optional, layout.n_upstream, selection.contexts, selection.modification, selection.controls
+    )
     try:
         rows = collect(_scan_typed(path, layout).filter(query.keep).select(*query.outputs, valid=query.valid), path)
-        if rows["valid"].all():
+        labels = rows["chrom"].rle().struct.field("value") + " "
+        if rows["valid"].all() and not labels.str.contains(rf'{SUMMARY_LINE}|^[\s#]|"|\s $').any():
             return rows.drop("valid")
     except ValueError:
         pass
     # Read as text, which is several times slower, the file either proves merely untidy or shows the line at fault.
-    fields = scan_fields(path, _types(layout.columns), separator_pattern(layout.separator), n_optional)
-    fields = fields.filter(pl.col("line") > layout.n_leading)
+    fields = scan_fields(path, _types(layout.columns), layout.separator_pattern, n_optional)
+    fields = fields.filter(pl.col("line") > layout.n_leading, ~pl.col("text").str.contains(SUMMARY_LINE))
     if fault := first_fault(fields, {problem: holds | ~query.keep for problem, holds in query.rules.items()}, path):
         raise ValueError(f"{path} does not fit format {format.name!r}: {fault}")
     return collect(fields.filter(query.keep).select(query.outputs), path)
@@ -110,31 +173,55 @@ def _scan_typed(path: Path, layout: Layout) -> pl.LazyFrame:
 class _Query:
     outputs: list[pl.Expr]
     keep: pl.Expr
-    """True for covered rows in one of the contexts, and for rows too broken to tell."""
+    """True for covered rows that are of use, and for rows too broken to tell."""
     rules: dict[str, pl.Expr]
     valid: pl.Expr
 
 
 @lru_cache
 def _query(
-    columns: tuple[str, ...], n_optional: int, n_upstream: int, contexts: tuple[str, ...], modification: str
+    columns: tuple[str, ...],
+    n_optional: int,
+    n_upstream: int,
+    contexts: tuple[str, ...],
+    modification: str,
+    controls: Controls,
 ) -> _Query:
     methylated, total = _counts(columns)
     start = pl.col("start") if "start" in columns else pl.col("pos") - 1
     outputs = [pl.col("chrom"), start.alias("start"), methylated.alias("methylated"), total.alias("total")]
-    strand = next((role for role in _MINUS if role in columns), None)
-    if strand or "code" in columns:
-        outputs.append((pl.col(strand).is_in(_MINUS[strand]) if strand else pl.lit(False)).alias("is_minus"))
+    if "percent" in columns and not {"methylated", "unmethylated"} & set(columns):
+        outputs.append(pl.col("percent"))
+    if role := next((role for role in _MINUS if role in columns), None):
+        strand = pl.when(pl.col(role).is_in(_PLUS[role])).then(1).when(pl.col(role).is_in(_MINUS[role])).then(2)
+        outputs.append(strand.otherwise(3).cast(pl.Int8).alias("strand"))
+    elif "code" in columns:
+        outputs.append(pl.lit(3, pl.Int8).alias("strand"))
     tests = [_is_in(context, modification, columns, n_upstream).alias(context) for context in contexts]
     rules, wanted = _rules(columns, methylated, total), pl.any_horizontal(tests)
+    if len(tests) > 1 or "context" in columns:
+        outputs += tests
     if "context" in columns:
-        known = pl.col("context").str.contains(f"(?i-u)^([A-Z]{{{n_upstream}}}C[A-Z]*|--)$")
-        wanted |= ~known
+        written = pl.col("context")
+        kinds = ("CG", "CHG", "CHH") if {"CHG", "CHH"} & set(contexts) else ("CG", "CH")
+        is_decided = written.str.contains(context_pattern(kinds, n_upstream))
+        is_control = pl.col("chrom").str.contains(controls.pattern)
+        if "trinucleotide" in columns:
+            is_ccc = pl.col("trinucleotide") == "CCC"
+        else:
+            is_ccc = written.str.contains(context_pattern(["HCCC" if n_upstream else "CCC"], n_upstream))
+        wanted |= ~is_decided | is_control | is_ccc
+        outputs += [
+            pl.when(~is_decided).then(written).alias("undecided"),
+            is_control.alias("is_control"),
+            (is_ccc & ~is_control).alias("is_ccc"),
+        ]
+        known = written.str.contains(f"(?i-u)^([A-Z]{{{n_upstream}}}C[A-Z]*|--)$")
         rules["the context is not a cytosine with its neighbours, such as CGA or CHH"] = known
     is_covered = (total != 0) | (methylated != 0).fill_null(False)
     last = pl.col(list(_types(columns))[-1 - n_optional])
     return _Query(
-        outputs=outputs + tests if len(tests) > 1 else outputs,
+        outputs=outputs,
         keep=(is_covered & wanted).fill_null(True) | last.is_null(),
         rules=rules,
         valid=pl.all_horizontal(*rules.values(), last.is_not_null()).fill_null(False),
@@ -144,8 +231,7 @@ def _query(
 def _is_in(context: str, modification: str, columns: tuple[str, ...], n_upstream: int) -> pl.Expr:
     test = pl.lit(True)
     if "context" in columns:
-        before, after = CONTEXTS[context]
-        test &= pl.col("context").str.contains(f"(?i-u)^[A-Z]{{{n_upstream - bool(before)}}}{before}{after}")
+        test &= pl.col("context").str.contains(context_pattern([context], n_upstream))
     if "code" in columns:
         test &= pl.col("code").str.contains(code_pattern(modification, context))
     return test
@@ -173,7 +259,7 @@ def _rules(columns: tuple[str, ...], methylated: pl.Expr, total: pl.Expr) -> dic
         lowest = int(role == "pos")
         rules[f"{role} is not a whole number from {lowest} to {MAX_POSITION}"] = pl.col(role) >= lowest
     for role in {"strand", "base"} & set(columns):
-        allowed = _NOT_MINUS[role] + _MINUS[role]
+        allowed = _PLUS[role] + _MINUS[role] + _NEITHER[role]
         rules[f"{role} is not one of {' '.join(allowed)}"] = pl.col(role).is_in(allowed)
     if "end" in columns and "pos" in columns:
         rules["the end lies before the position"] = pl.col("end") >= pl.col("pos")

@@ -2,7 +2,7 @@
 
 import tempfile
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -17,10 +17,11 @@ from .._core.counts import METHYLATED, TOTAL
 from .._core.files import StrPath, atomic
 from .._core.lazy import read_matrix_lazily
 from ._calls import Calls
-from ._spill import Row, Spill, as_row
+from ._spill import Row, Spill, Window, as_row
 from ._tallies import site_table
 
 CHUNK_LENGTH = 2**18
+BAND_ROWS = 128
 _UNSHARDED: dict[str, Any] = {"shards": None}
 # Counts and cell numbers are small, so shuffling their bytes leaves mostly zeros, which the fastest codec removes.
 _STORAGE = _UNSHARDED | {"chunks": (CHUNK_LENGTH,), "compressors": BloscCodec(cname="lz4", shuffle="shuffle")}
@@ -30,32 +31,47 @@ class StoreTally:
     """Every site that some file covers, in memory that does not grow with the calls."""
 
     def __init__(self, root: zarr.Group, spill: Spill) -> None:
-        self._root, self._spill = root, spill
+        self.root, self.spill = root, spill
 
     def reduce(self, calls: Calls, source: object) -> Row:
         return as_row(calls)
 
     def add(self, row: Row) -> None:
-        self._spill.add(row)
+        self.spill.add(row)
 
     def finish(self) -> tuple[Any, Any, pd.DataFrame]:
-        layers = {name: _ColumnWriter(self._root.create_group(f"layers/{name}")) for name in (METHYLATED, TOTAL)}
-        positions: dict[str, list[np.ndarray]] = {}
-        for chromosome, window in self._spill.windows():
-            positions.setdefault(chromosome, []).append(window.position.astype(np.int32))
+        layers = {name: SparseWriter(self.root.create_group(f"layers/{name}")) for name in (METHYLATED, TOTAL)}
+
+        def write(window: Window) -> None:
             layers[METHYLATED].add(window.methylated, window.cell, window.ends)
             layers[TOTAL].add(window.total, window.cell, window.ends)
-        methylated, total = (read_matrix_lazily(layer.finish(self._spill.n_cells)) for layer in layers.values())
-        return methylated, total, site_table({name: np.concatenate(positions.pop(name)) for name in list(positions)})
+
+        var = drain(self.spill, write)
+        shape = self.spill.n_cells, len(var)
+        methylated, total = (read_matrix_lazily(layer.finish("csc", shape)) for layer in layers.values())
+        return methylated, total, var
 
     def annotate(self, adata: AnnData) -> None:
         """Write all that the store lacks of `adata`, whose layers it holds."""
         with settings.override(allow_write_nullable_strings=True):
-            write_elem(self._root, "obs", adata.obs, dataset_kwargs=_UNSHARDED)
-            write_elem(self._root, "uns", dict(adata.uns), dataset_kwargs=_UNSHARDED)
-            _write_sites(self._root, adata.var)
+            write_elem(self.root, "obs", adata.obs, dataset_kwargs=_UNSHARDED)
+            write_elem(self.root, "uns", dict(adata.uns), dataset_kwargs=_UNSHARDED)
+            _write_features(self.root, adata.var)
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # That only zarr-python reads this index.
-            zarr.consolidate_metadata(self._root.store)
+            zarr.consolidate_metadata(self.root.store)
+
+
+def drain(spill: Spill, take: Callable[[Window], None]) -> pd.DataFrame:
+    """Hand each window of a spill to `take`, and return the `var` of all their sites."""
+    positions: dict[str, list[np.ndarray]] = {}
+    strands = []
+    for chromosome, window in spill.windows():
+        positions.setdefault(chromosome, []).append(window.position.astype(np.int32))
+        if window.strand is not None:
+            strands.append(window.strand)
+        take(window)
+    strand = np.concatenate(strands) if strands else None
+    return site_table({name: np.concatenate(positions.pop(name)) for name in list(positions)}, strand)
 
 
 @contextmanager
@@ -67,8 +83,8 @@ def new_store(path: StrPath) -> Iterator[StoreTally]:
         yield StoreTally(root, Spill(file))
 
 
-def _encoding(kind: str) -> dict[str, Any]:
-    return {"encoding-type": kind, "encoding-version": "0.1.0"}
+def _encoding(kind: str, version: str = "0.1.0") -> dict[str, Any]:
+    return {"encoding-type": kind, "encoding-version": version}
 
 
 class _ArrayWriter:
@@ -92,8 +108,8 @@ class _ArrayWriter:
         self._waiting = [values[len(values) if length is None else length :]]
 
 
-class _ColumnWriter:
-    """A sparse matrix in anndata's layout by columns, which grows to the right."""
+class SparseWriter:
+    """A sparse matrix in anndata's layout, which grows by whole columns or by whole rows."""
 
     def __init__(self, group: zarr.Group) -> None:
         self._group = group
@@ -101,23 +117,37 @@ class _ColumnWriter:
         self._pointers = _ArrayWriter(group, "indptr", np.int64)
         self._pointers.add(np.zeros(1, np.int64))
 
-    def add(self, values: np.ndarray, rows: np.ndarray, ends: np.ndarray) -> None:
-        self._pointers.add(self._data.length + ends)
+    def add(self, values: np.ndarray, indices: np.ndarray, ends: np.ndarray) -> None:
+        """Append some columns or rows, each given by the number of values up to its end."""
+        self._pointers.add(self._data.length + ends.astype(np.int64))
         self._data.add(values)
-        self._indices.add(rows)
+        self._indices.add(indices)
 
-    def finish(self, n_rows: int) -> zarr.Group:
+    def finish(self, format: str, shape: tuple[int, int]) -> zarr.Group:
+        """Write what is waiting, as a ``"csc"`` or ``"csr"`` matrix."""
         for writer in (self._data, self._indices, self._pointers):
             writer.write()
-        return self._group.update_attributes(_encoding("csc_matrix") | {"shape": [n_rows, self._pointers.length - 1]})
+        return self._group.update_attributes(_encoding(f"{format}_matrix") | {"shape": list(shape)})
 
 
-def _write_sites(root: Any, var: pd.DataFrame) -> None:
-    """Write `var` a chunk at a time: anndata would make a second copy of tens of millions of names."""
-    first = var.iloc[:1].set_axis(var.index[:1].astype(object))
-    write_elem(root, "var", first, dataset_kwargs=_STORAGE)
-    columns = {name: var[name].to_numpy() for name in ("start", "end")}
-    for name, values in {"_index": np.asarray(var.index), "chrom/codes": var["chrom"].array.codes, **columns}.items():
+def new_dense(root: zarr.Group, name: str, shape: tuple[int, int], dtype: type) -> zarr.Array:
+    """Return an empty matrix in anndata's layout, to be filled a band of rows at a time."""
+    height = min(shape[0], BAND_ROWS)
+    storage = _STORAGE | {"chunks": (height, min(shape[1], CHUNK_LENGTH // height + 1))}
+    return root.create_array(name, shape=shape, dtype=dtype, attributes=_encoding("array", "0.2.0"), **storage)
+
+
+def _write_features(root: Any, var: pd.DataFrame) -> None:
+    """Write the `var` of sites a chunk at a time: anndata would make a second copy of tens of millions of names."""
+    arrays = {var.index.name or "_index": np.asarray(var.index)}
+    for name, column in var.items():
+        is_coded = isinstance(column.dtype, pd.CategoricalDtype)
+        arrays[f"{name}/codes" if is_coded else name] = column.array.codes if is_coded else column.to_numpy()
+    if not set(arrays) <= {"_index", "chrom/codes", "start", "end", "strand/codes"}:
+        write_elem(root, "var", var, dataset_kwargs=_UNSHARDED)
+        return
+    write_elem(root, "var", var.iloc[:1].set_axis(var.index[:1].astype(object)), dataset_kwargs=_STORAGE)
+    for name, values in arrays.items():
         array = root[f"var/{name}"]
         array.resize(len(var))
         for start in range(0, len(var), CHUNK_LENGTH):

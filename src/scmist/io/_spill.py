@@ -1,14 +1,14 @@
 """Turn calls that arrive cell by cell into calls that come site by site, through a file."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from .._genome.coordinates import chromosome_key, chromosome_rank
-from ._calls import Calls, pack, unpack
+from .._genome.coordinates import MAX_POSITION, chromosome_key, chromosome_rank
+from ._calls import Calls, pack, shared_strands, unpack
 
 BIN_BITS = 20
 """Each cell's calls are indexed in bins of 2²⁰ bases."""
@@ -34,27 +34,36 @@ class Window(NamedTuple):
     cell: np.ndarray
     methylated: np.ndarray
     total: np.ndarray
+    strand: np.ndarray | None
+    """Of each site."""
 
 
 @dataclass(frozen=True, slots=True)
 class _Run:
-    """Where one cell's calls on one chromosome lie in the file."""
+    """Where the calls of one cell, or of a plate of cells, on one chromosome lie in the file."""
 
     cell: int
+    """The first, from which the records of a plate count theirs."""
     offset: int
     dtype: np.dtype
     bounds: np.ndarray
 
 
-def _record(count: np.dtype) -> np.dtype:
-    return np.dtype([("position", np.int32), ("methylated", count), ("total", count)])
+def as_records(position: np.ndarray, count: np.dtype, **fields: np.ndarray | None) -> np.ndarray:
+    """Pack ``methylated``, ``total`` and, where given, ``strand`` and ``cell``."""
+    given = {name: values for name, values in fields.items() if values is not None}
+    types = [(name, count if name in ("methylated", "total") else values.dtype) for name, values in given.items()]
+    records = np.empty(len(position), [("position", np.int32), *types])
+    for name, values in {"position": position, **given}.items():
+        records[name] = values
+    return records
 
 
 def as_row(calls: Calls) -> Row:
     """Pack a cell's calls as tightly as its counts allow."""
-    records = np.empty(len(calls.sites), _record(np.min_scalar_type(calls.total.max(initial=0))))
-    records["position"], records["methylated"], records["total"] = calls.sites, calls.methylated, calls.total
-    edges, bounds = calls.sites.searchsorted(pack(np.arange(len(calls.chromosomes) + 1), 0)), {}
+    count = np.min_scalar_type(calls.total.max(initial=0))
+    records = as_records(calls.sites, count, methylated=calls.methylated, total=calls.total, strand=calls.strand)
+    edges, bounds = calls.edges(), {}
     for c, (name, (first, stop)) in enumerate(zip(calls.chromosomes, pairwise(edges), strict=True)):
         if first < stop:
             n_bins = (int(records["position"][stop - 1]) >> BIN_BITS) + 1
@@ -74,11 +83,29 @@ class Spill:
     def add(self, row: Row) -> None:
         """Append the next cell."""
         for name, bounds in row.bounds.items():
-            key = chromosome_key(name)
-            self._spellings.setdefault(key, name)
-            self._runs.setdefault(key, []).append(_Run(self.n_cells, self._file.tell(), row.records.dtype, bounds))
+            self._note(name, _Run(self.n_cells, self._file.tell(), row.records.dtype, bounds))
         self._file.write(row.records.data)
         self.n_cells += 1
+
+    def add_plate(self, n_cells: int, chromosomes: Iterable[tuple[str, Iterable[np.ndarray]]]) -> None:
+        """Append many cells, whose records come in pieces along each chromosome, sorted by site and then by cell.
+
+        A record with a total of 0 keeps a site that no cell covers.
+        """
+        for name, pieces in chromosomes:
+            offset, sizes = self._file.tell(), np.zeros((MAX_POSITION >> BIN_BITS) + 1, np.int64)
+            for records in pieces:
+                sizes += np.bincount(records["position"] >> BIN_BITS, minlength=len(sizes))
+                self._file.write(records.data)
+            self._note(
+                name, _Run(self.n_cells, offset, records.dtype, np.append(0, np.trim_zeros(sizes, "b").cumsum()))
+            )
+        self.n_cells += n_cells
+
+    def _note(self, name: str, run: _Run) -> None:
+        key = chromosome_key(name)
+        self._spellings.setdefault(key, name)
+        self._runs.setdefault(key, []).append(run)
 
     def windows(self) -> Iterator[tuple[str, Window]]:
         """Yield all calls in the order of the genome, with the name of their chromosome."""
@@ -95,14 +122,21 @@ class Spill:
     def _window(self, runs: list[_Run], first_bin: int, stop_bin: int) -> Window:
         parts = [self._read(run, first_bin, stop_bin) for run in runs]
         cell = np.repeat(np.array([run.cell for run in runs], np.int32), [len(part) for part in parts])
-        position, methylated, total = (
-            np.concatenate([part[name] for part in parts], dtype=np.int32, casting="unsafe")
-            for name in ("position", "methylated", "total")
-        )
+
+        def field(name: str, dtype: type = np.int32) -> np.ndarray:
+            return np.concatenate([part[name] for part in parts], dtype=dtype, casting="unsafe")
+
+        names = parts[0].dtype.names or ()
+        if "cell" in names:
+            cell += field("cell")
         # Sorting each position with its own index is several times faster than a stable argsort.
-        position, order = unpack(np.sort(pack(position, np.arange(len(position)))))
+        position, order = unpack(np.sort(pack(field("position"), np.arange(len(cell)))))
         last = np.flatnonzero(np.append(position[1:] != position[:-1], True))
-        return Window(position[last], last + 1, cell[order], methylated[order], total[order])
+        strand = shared_strands(field("strand", np.int8)[order], last) if "strand" in names else None
+        ends, total = last + 1, field("total")[order]
+        if not total.all():
+            ends, order, total = (total > 0).cumsum()[last], order[total > 0], total[total > 0]
+        return Window(position[last], ends, cell[order], field("methylated")[order], total, strand)
 
     def _read(self, run: _Run, first_bin: int, stop_bin: int) -> np.ndarray:
         first, stop = (int(run.bounds[min(each, len(run.bounds) - 1)]) for each in (first_bin, stop_bin))

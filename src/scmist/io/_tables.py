@@ -22,7 +22,11 @@ ROW_NAMES = "row_names"
 
 RowTest = Callable[[list[str]], bool]
 
-_TOTAL = re.compile(r"(grand |sub)?(totals?|sum|mean|average|median)( .*|:)?", re.I)
+_TOTAL_WORD = "(grand |sub-?)?(totals?|sum|mean|average|median)"
+_TOTAL = re.compile(f"{_TOTAL_WORD}( .*|:)?", re.I)
+SUMMARY_LINE = rf'(?i)^[\s",;]*{_TOTAL_WORD}[\s",;:]'
+"""Matches a line that sums up the others, in Python and in polars."""
+_UNIT = r"(?i)units?:?|[(\[].*[)\]]|-*"
 
 
 def is_remark(line: str) -> bool:
@@ -153,26 +157,49 @@ def read_columns(path: Path, lines: Sequence[str], start: TableStart) -> pd.Data
 def read_annotations(path: StrPath) -> pd.DataFrame:
     """Read a table with a header, indexed by the names in its first column. The others are typed by their values."""
     file = existing_file(path)
-    lines = saved_lines(file)
-    # Any name may head a column, so the last row says what a row looks like. R's header is one field shorter.
-    ending = find_table(lines[::-1], _is_filled)
-    start = None
-    if ending is not None:
-        width = len(split_line(lines[-ending.n_leading], ending.separator))
-
-        def is_header(row: list[str]) -> bool:
-            return len(row) >= width - 1 and any(row[width > 2 :]) and not is_remark(" ".join(row))
-
-        start = find_table(lines, is_header, separators=ending.separator)
+    lines = saved_lines(file, fits=_find_annotations)
+    start = _find_annotations(lines)
     if start is None:
         raise ValueError(f"{file} holds no table. It needs a header, a column of names, and at least one more column.")
     table = read_columns(file, lines, start)
     if table.columns[0] == ROW_NAMES and table.shape[1] > 2 and are_row_numbers(table[ROW_NAMES]):
         table = table.drop(columns=ROW_NAMES)
+    table = without_summaries(table, table.columns[0], file)
     names = pd.Index(table.pop(table.columns[0]).tolist())
     if names.has_duplicates:
         raise ValueError(f"{file} has several rows named {listing(names[names.duplicated()].unique())}.")
     return typed_columns(table, start.separator).set_axis(names)
+
+
+def _find_annotations(lines: Sequence[str]) -> TableStart | None:
+    # Any name may head a column, so the last rows say what a row looks like. R's header is one field shorter.
+    body = [line for line in lines if not re.match(SUMMARY_LINE, line)]
+    ending = find_table(body[::-1], _is_filled, separators=SEPARATORS[:-1]) or find_table(body[::-1], _is_filled)
+    if ending is None:
+        return None
+    width = len(split_line(body[-ending.n_leading], ending.separator))
+
+    def is_header(row: list[str]) -> bool:
+        return len(row) >= width - 1 and any(row[width > 2 :]) and not is_remark(" ".join(row))
+
+    return find_table(lines, is_header, separators=ending.separator)
+
+
+def without_summaries(table: pd.DataFrame, key: str, path: Path) -> pd.DataFrame:
+    """Leave out totals, and a row of units below the header. `key` is the column that each true row fills in."""
+    if table.empty:
+        return table
+    is_unnamed = table[key].str.fullmatch(_UNIT)
+    is_summary = is_total(table[key]) | ((is_unnamed | table[key].map(is_number)) & is_total(table.iloc[:, 0]))
+    is_summary |= is_unnamed & table.apply(is_total).any(axis=1)
+    # Units stand above numbers, or in brackets. A row that only lacks its name has numbers there itself.
+    first, rest = table.iloc[0], table[~is_summary].iloc[1:21]
+    units = first[(first != "") & (first.str.fullmatch(_UNIT) | rest.map(is_number).any())]
+    if is_unnamed.iloc[0] and len(units) and not units.map(is_number).any():
+        is_summary.iloc[0] = True
+    if is_summary.any():
+        logger.info("%s: line %s holds totals or units, and is left out.", path, listing(table.index[is_summary]))
+    return table[~is_summary]
 
 
 def are_row_numbers(names: pd.Series) -> bool:

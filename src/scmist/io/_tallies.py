@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import sparse
 
 from .._genome.coordinates import chromosome_key, chromosome_rank, interval_names
-from ._calls import Calls, narrow_counts, pack, unpack
+from ._calls import STRANDS, Calls, narrow_counts, pack, unpack
 from ._matrices import MAX_DENSE_ENTRIES
 
 
@@ -108,6 +108,7 @@ class _SiteRow:
     position: np.ndarray
     methylated: np.ndarray
     total: np.ndarray
+    strand: np.ndarray | None
 
 
 class SiteTally:
@@ -118,11 +119,11 @@ class SiteTally:
         self._rows = _SparseRows()
         self._spellings: dict[str, str] = {}
         self._stretches: dict[str, list[tuple[int, slice]]] = {}
+        self._strands: dict[int, np.ndarray] = {}
 
     def reduce(self, calls: Calls, source: object) -> _SiteRow:
-        lengths = np.diff(calls.sites.searchsorted(pack(np.arange(len(calls.chromosomes) + 1), 0)))
-        lengths_by_name = dict(zip(calls.chromosomes, lengths.tolist(), strict=True))
-        return _SiteRow(lengths_by_name, calls.sites.astype(np.int32), calls.methylated, calls.total)
+        lengths = dict(zip(calls.chromosomes, np.diff(calls.edges()).tolist(), strict=True))
+        return _SiteRow(lengths, calls.sites.astype(np.int32), calls.methylated, calls.total, calls.strand)
 
     def add(self, row: _SiteRow) -> None:
         number, first = len(self._rows.pointers) - 1, 0
@@ -132,6 +133,8 @@ class SiteTally:
             self._stretches.setdefault(key, []).append((number, slice(first, first + length)))
             first += length
         self._rows.add(row.position, row.methylated, row.total)
+        if row.strand is not None:
+            self._strands[number] = row.strand
 
     def finish(self) -> tuple[Any, Any, pd.DataFrame]:
         keys = sorted(self._stretches, key=chromosome_rank)
@@ -141,20 +144,28 @@ class SiteTally:
             own = _number_sites([self._rows.columns(i)[part] for i, part in self._stretches[key]], n_sites)
             positions[self._spellings[key]] = own
             n_sites += len(own)
+        strand = np.zeros(n_sites, np.int8) if self._strands else None
+        while strand is not None and self._strands:
+            row, own = self._strands.popitem()
+            strand[self._rows.columns(row)] |= own
         pointers = self._rows.pointers
-        mostly_observed = 2 * pointers[-1] >= (len(pointers) - 1) * n_sites
-        methylated, total = self._rows.finish(
-            n_sites, dense=mostly_observed if self._as_sparse is None else not self._as_sparse
-        )
-        return methylated, total, site_table(positions)
+        dense = are_sites_dense(pointers[-1], (len(pointers) - 1, n_sites), self._as_sparse)
+        return *self._rows.finish(n_sites, dense=dense), site_table(positions, strand)
 
 
-def site_table(positions: dict[str, np.ndarray]) -> pd.DataFrame:
+def are_sites_dense(n_calls: int, shape: tuple[int, int], as_sparse: bool | None) -> bool:
+    """Whether sites in memory get dense layers: as asked, or else if most entries are observed."""
+    return 2 * n_calls >= shape[0] * shape[1] if as_sparse is None else not as_sparse
+
+
+def site_table(positions: dict[str, np.ndarray], strand: np.ndarray | None) -> pd.DataFrame:
     """Return the `var` of the sites at some positions of each chromosome."""
     codes = np.repeat(np.arange(len(positions), dtype=np.int32), [len(part) for part in positions.values()])
     chrom = pd.Categorical.from_codes(codes, list(positions))
     start = np.concatenate(list(positions.values()), dtype=np.int64)
     var = pd.DataFrame({"chrom": chrom, "start": start, "end": start + 1}, copy=False)
+    if strand is not None:
+        var["strand"] = pd.Categorical.from_codes(strand - 1, STRANDS)
     var.index = interval_names(chrom, start, var["end"].to_numpy())
     return var
 

@@ -3,7 +3,7 @@
 import gzip
 import io
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
@@ -15,11 +15,13 @@ import numpy as np
 import polars as pl
 
 from .._core.files import StrPath
+from .._core.log import logger
 
 HEAD_LINES = 120
 HEAD_BYTES = 2**16
 # What Excel offers when it saves text.
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 
 
 def existing_file(path: StrPath) -> Path:
@@ -40,6 +42,11 @@ def damaged(path: Path, cause: object) -> ValueError:
 @contextmanager
 def open_text(path: Path) -> Iterator[TextIO]:
     """Open a plain or gzipped file that a program wrote. Failures to unpack or decode it name the file."""
+    if path.suffix.lower() in _WORKBOOKS:
+        raise ValueError(
+            f"{path} is an Excel workbook. If it is a sample sheet, name its column of paths 'file'. Counts are read "
+            "only from text, since a worksheet ends after 1,048,576 rows: use the original, or save it as text."
+        )
     try:
         with _unpacked(path) as file:
             yield io.TextIOWrapper(file, encoding="utf-8-sig")
@@ -53,20 +60,25 @@ def head_lines(path: Path) -> list[str]:
         return list(islice(iter(lambda: file.readline(HEAD_BYTES), ""), HEAD_LINES))
 
 
-def saved_lines(path: Path, n_bytes: int = -1) -> list[str]:
-    """Return the lines of a file that a person saved, or of its first bytes. A workbook gives its first sheet."""
-    if path.suffix.lower() in (".xlsx", ".xlsm", ".xls", ".ods"):
-        text = _first_sheet(path)
-    else:
-        with _unpacked(path) as file:
-            data = file.read(n_bytes)
-        # The first bytes may end inside a character.
-        data = data.rstrip(bytes(range(128, 256))) if len(data) == n_bytes else data
-        readings = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=np.inf)
-        if not readings:
-            raise ValueError(f"{path} is not text. Save it as UTF-8 text or as .xlsx.")
-        # Almost any bytes are valid Windows-1252, and on a short table its reading of UTF-8 can score best.
-        text = str(min(readings, key=lambda reading: reading.encoding == "cp1252"))
+def saved_lines(path: Path, n_bytes: int = -1, *, fits: Callable[[list[str]], object] = bool) -> list[str]:
+    """Return the lines of a file that a person saved, or of its first bytes.
+
+    A workbook gives its first sheet that `fits`, or no lines.
+    """
+    if path.suffix.lower() in _WORKBOOKS:
+        return _first_sheet(path, fits)
+    with _unpacked(path) as file:
+        data = file.read(n_bytes)
+    # The first bytes may end inside a character.
+    data = data.rstrip(bytes(range(128, 256))) if len(data) == n_bytes else data
+    readings = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=np.inf)
+    if not readings:
+        raise ValueError(f"{path} is not text. Save it as UTF-8 text or as .xlsx.")
+    # Almost any bytes are valid Windows-1252, and on a short table its reading of UTF-8 can score best.
+    return _lines(str(min(readings, key=lambda reading: reading.encoding == "cp1252")))
+
+
+def _lines(text: str) -> list[str]:
     return io.StringIO(text, newline=None).readlines()
 
 
@@ -79,11 +91,21 @@ def _unpacked(path: Path) -> Iterator[IO[bytes]]:
             raise damaged(path, error) from None
 
 
-def _first_sheet(path: Path) -> str:
+def _first_sheet(path: Path, fits: Callable[[list[str]], object]) -> list[str]:
     try:
-        cells = pl.read_excel(
-            path, has_header=False, infer_schema_length=0, drop_empty_rows=False, raise_if_empty=False
-        )
+        for number, name in enumerate(fastexcel.read_excel(path).sheet_names):
+            cells = pl.read_excel(
+                path,
+                sheet_name=name,
+                has_header=False,
+                infer_schema_length=0,
+                drop_empty_rows=False,
+                raise_if_empty=False,
+            )
+            if fits(lines := _lines(cells.write_csv(separator="\t", include_header=False))):
+                if number:
+                    logger.info("%s: reading the sheet %r, since those before it hold no such table.", path, name)
+                return lines
     except fastexcel.FastExcelError as error:
         raise damaged(path, str(error).splitlines()[0]) from None
-    return cells.write_csv(separator="\t", include_header=False)
+    return []

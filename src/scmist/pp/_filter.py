@@ -13,7 +13,10 @@ from .._core.checks import check_fraction, check_integer
 from .._core.counts import METHYLATED, TOTAL, has_counts
 from .._core.log import logger
 from .._core.runner import Runner
+from .._core.text import listing
+from ..io._controls import NONCONVERSION
 from ._coverage import Coverage, measure_coverage, open_all_cells
+from ._exclude import Excluded, is_excluded
 
 
 def filter_cells(
@@ -24,6 +27,7 @@ def filter_cells(
     min_features: int | None = None,
     min_level: float | None = None,
     max_level: float | None = None,
+    max_nonconversion: float | None = None,
     modality: str | None = None,
     methylated_layer: str = METHYLATED,
     total_layer: str = TOTAL,
@@ -43,6 +47,8 @@ def filter_cells(
         The least number of observed features.
     min_level, max_level
         Bounds from 0 to 1 on ``obs["global_level"]`` or, without that column, on the mean of the observed levels.
+    max_nonconversion
+        A bound from 0 to 1 on ``obs["nonconversion"]``. Cells in which it is unknown are kept, with a warning.
     modality
         The modality of a MuData to filter. The others keep their cells.
     methylated_layer, total_layer
@@ -61,7 +67,7 @@ def filter_cells(
     met = modality_of(adata, modality)
     bounds = _bounds(
         {"min_sites": min_sites, "max_sites": max_sites, "min_features": min_features},
-        {"min_level": min_level, "max_level": max_level},
+        {"min_level": min_level, "max_level": max_level, "max_nonconversion": max_nonconversion},
     )
 
     @cache
@@ -73,11 +79,31 @@ def filter_cells(
             return cells()["n_observed"]
         if quantity == "level":
             return column_of(met.obs, "global_level") if "global_level" in met.obs.columns else cells()["mean"]
+        if quantity == NONCONVERSION:
+            return _nonconversion(met)
         if "n_sites" not in met.obs.columns:
             raise KeyError("obs has no column 'n_sites': only io.read_methylation records it. Use min_features.")
         return column_of(met.obs, "n_sites")
 
-    return _subset(adata, modality, "obs", {bound: measure(bound.quantity) for bound in bounds}, copy=copy)
+    if not bounds:
+        raise ValueError(
+            "Give at least one of min_sites, max_sites, min_features, min_level, max_level, max_nonconversion."
+        )
+    return _subset(adata, modality, "obs", [bound.verdict(measure(bound.quantity)) for bound in bounds], copy=copy)
+
+
+def _nonconversion(met: AnnData) -> pd.Series:
+    if NONCONVERSION not in met.obs.columns:
+        raise KeyError(
+            "obs has no column 'nonconversion': readers record it if the files have an unmethylated control or the "
+            "context CCC. Name your control with controls= when reading."
+        )
+    shares = column_of(met.obs, NONCONVERSION)
+    if shares.hasnans:
+        logger.warning(
+            "Nonconversion is unknown for %s, so it removes none of them.", listing(shares.index[shares.isna()])
+        )
+    return shares.fillna(0)
 
 
 def filter_features(
@@ -87,6 +113,7 @@ def filter_features(
     min_fraction: float | None = None,
     min_std: float | None = None,
     min_total: int = 1,
+    exclude: Excluded | None = None,
     modality: str | None = None,
     methylated_layer: str = METHYLATED,
     total_layer: str = TOTAL,
@@ -106,6 +133,9 @@ def filter_features(
         The least standard deviation of a feature's observed levels.
     min_total
         The total count from which an entry counts as observed for these bounds. No entry is changed.
+    exclude
+        A VCF of variants, a blacklist in any form that :func:`~scmist.io.read_regions` takes, or a list of those. A
+        CpG is removed if either of its bases lies under one, and a region if it overlaps the blacklist.
     modality
         The modality of a MuData to filter.
     methylated_layer, total_layer
@@ -125,13 +155,25 @@ def filter_features(
     bounds = _bounds({"min_cells": min_cells}, {"min_fraction": min_fraction, "min_std": min_std})
     if check_integer("min_total", min_total, 1) > 1 and not has_counts(met, methylated_layer, total_layer):
         raise ValueError("min_total needs counts, and the data has only levels. Leave it out.")
-    features = _coverage(met, Runner(n_jobs, progress=progress), methylated_layer, total_layer, min_total).features
-    measures = {
-        "cells": features["n_observed"],
-        "fraction": features["n_observed"] / met.n_obs,
-        "std": np.sqrt(features["variance"]),
-    }
-    return _subset(adata, modality, "var", {bound: measures[bound.quantity] for bound in bounds}, copy=copy)
+    if not bounds and exclude is None:
+        raise ValueError("Give at least one of min_cells, min_fraction, min_std, exclude.")
+    verdicts = []
+    if exclude is not None:
+        is_hit = is_excluded(met, exclude)
+        verdicts.append((~is_hit, f"exclude covers {is_hit.sum():,}"))
+    if bounds:
+        features = _coverage(met, Runner(n_jobs, progress=progress), methylated_layer, total_layer, min_total).features
+        measures = {
+            "cells": features["n_observed"],
+            "fraction": features["n_observed"] / met.n_obs,
+            "std": np.sqrt(features["variance"]),
+        }
+        verdicts += [bound.verdict(measures[bound.quantity]) for bound in bounds]
+    return _subset(adata, modality, "var", verdicts, copy=copy)
+
+
+_Verdict = tuple[np.ndarray, str]
+"""What passes one test, and its outcome in words."""
 
 
 @dataclass(frozen=True)
@@ -144,16 +186,16 @@ class _Bound:
     def quantity(self) -> str:
         return self.name.partition("_")[2]
 
-    def holds(self, values: pd.Series) -> np.ndarray:
+    def verdict(self, values: pd.Series) -> _Verdict:
         numbers = values.to_numpy(dtype=float, na_value=np.nan)
-        return numbers >= self.value if self.name.startswith("min") else numbers <= self.value
+        holds = numbers >= self.value if self.name.startswith("min") else numbers <= self.value
+        span = f"where values run from {values.min():.6g} to {values.max():.6g}"
+        return holds, f"{self.name}={self.value} fails {(~holds).sum():,}, {span}"
 
 
 def _bounds(counts: dict[str, int | None], fractions: dict[str, float | None]) -> list[_Bound]:
     bounds = [_Bound(name, check_integer(name, value, 0)) for name, value in counts.items() if value is not None]
     bounds += [_Bound(name, check_fraction(name, value)) for name, value in fractions.items() if value is not None]
-    if not bounds:
-        raise ValueError(f"Give at least one of {', '.join(counts | fractions)}.")
     return bounds
 
 
@@ -163,15 +205,11 @@ def _coverage(met: AnnData, runner: Runner, methylated_layer: str, total_layer: 
 
 
 def _subset(
-    adata: Data, modality: str | None, axis: Literal["obs", "var"], measures: dict[_Bound, pd.Series], *, copy: bool
+    adata: Data, modality: str | None, axis: Literal["obs", "var"], verdicts: list[_Verdict], *, copy: bool
 ) -> "Data | None":
     what = "cells" if axis == "obs" else "features"
-    keep = np.logical_and.reduce([bound.holds(values) for bound, values in measures.items()])
-    outcome = "; ".join(
-        f"{bound.name}={bound.value} fails {(~bound.holds(values)).sum():,}, "
-        f"where values run from {values.min():.6g} to {values.max():.6g}"
-        for bound, values in measures.items()
-    )
+    keep = np.logical_and.reduce([holds for holds, _ in verdicts])
+    outcome = "; ".join(words for _, words in verdicts)
     if not keep.any():
         raise ValueError(f"All {len(keep):,} {what} would be removed: {outcome}. Loosen the bounds.")
     adata = adata.copy() if copy else adata

@@ -10,13 +10,15 @@ from scipy import sparse
 
 from .._core.access import Data, Mask, in_memory, mask_of, modality_of, obs_column
 from .._core.checks import check_integer
-from .._core.counts import MAX_COUNT, METHYLATED, PROVENANCE, TOTAL, Block, new_counts, open_source
+from .._core.counts import MAX_COUNT, METHYLATED, TOTAL, Block, new_counts, open_source
 from .._core.design import as_keys
 from .._core.log import logger
 from .._core.matrices import is_sparse
 from .._core.results import records_of, slots_of
 from .._core.runner import Runner
 from .._core.text import listing
+from ..io._controls import NONCONVERSION
+from ..io._replacing import RECORDED
 from ._calculate_qc_metrics import QC_COLUMNS
 from ._coverage import blocks_of
 
@@ -63,7 +65,7 @@ def pseudobulk(
         The sums. They are sparse if the input is sparse and most of them are 0.
     ``obs``
         The `groupby` columns, ``n_cells``, and every other annotation that is the same for all cells of a sample,
-        such as a donor's age.
+        such as a donor's age. ``nonconversion`` is the mean of the cells', weighted by their covered sites.
     ``var``
         The features' annotations, without the metrics and results that described single cells.
     """
@@ -88,7 +90,7 @@ def pseudobulk(
         methylated, total = methylated.toarray(order="C"), total.toarray(order="C")
     var = in_memory(met.var).drop(columns=_derived_columns(met, "var"), errors="ignore")
     samples = new_counts(methylated, total, _describe_samples(adata, modality, labels, sample), var)
-    samples.uns = {name: met.uns[name] for name in PROVENANCE if name in met.uns}
+    samples.uns = {name: met.uns[name] for name in RECORDED if name in met.uns}
     return samples
 
 
@@ -128,6 +130,14 @@ def _derived_columns(met: AnnData, axis: str) -> list[str]:
     return [*QC_COLUMNS, "n_sites", "global_level", *results]
 
 
+def _mean_nonconversion(cells: pd.DataFrame, sample: np.ndarray) -> np.ndarray:
+    """Weigh each cell by what it adds to its sample's counts, leaving out those whose value is unknown."""
+    shares = pd.to_numeric(cells[NONCONVERSION], errors="coerce").to_numpy(dtype=float, na_value=np.nan)
+    weights = np.nan_to_num(np.asarray(cells.get("n_sites", 1), dtype=float) * ~np.isnan(shares))
+    with np.errstate(invalid="ignore"):
+        return np.bincount(sample, weights * np.nan_to_num(shares)) / np.bincount(sample, weights)
+
+
 def _describe_samples(adata: Data, modality: str | None, labels: pd.DataFrame, sample: pd.Series) -> pd.DataFrame:
     met = modality_of(adata, modality)
     skipped = {*labels.columns, *_derived_columns(met, "obs")}
@@ -138,6 +148,8 @@ def _describe_samples(adata: Data, modality: str | None, labels: pd.DataFrame, s
         values = obs_column(adata, modality, key).reset_index(drop=True)
         if values[sample.index].groupby(sample).nunique(dropna=False).max() == 1:
             obs = obs.assign(**{key: values[first_cells]})
+    if NONCONVERSION in others and NONCONVERSION in met.obs.columns:
+        obs[NONCONVERSION] = _mean_nonconversion(in_memory(met.obs).iloc[sample.index], sample.to_numpy())
     for key in obs.select_dtypes("category"):
         obs[key] = obs[key].cat.remove_unused_categories()
     return obs.assign(n_cells=np.bincount(sample)).set_axis(make_index_unique(_names(obs[labels.columns])))

@@ -16,3 +16,16 @@ saveRDS(ranges, "bsseq.rds")
 
 rownames(M) <- rownames(Cov) <- c("g", "h")
 saveRDS(SummarizedExperiment(list(methylated = M, total = Cov), colData = samples), "experiment.rds")
+
+# Smoothing leaves a compiled function in the object.
+spiked <- BSseq(
+  rbind(M, 1L), rbind(Cov, c(50L, 20L)),
+  chr = c("1", "1", "lambda"), pos = c(100L, 101L, 7L), sampleNames = c("a", "b")
+)
+saveRDS(spiked, "spiked.rds", compress = "xz")
+reads <- matrix(4L, 100, 1)
+line <- BSseq(reads - 1:100 %% 3L, reads, chr = rep("1", 100), pos = 1:100 * 10L, sampleNames = "a")
+saveRDS(BSmooth(line, ns = 10, h = 100), "smoothed.rds", compress = "xz")
+HDF5Array::saveHDF5SummarizedExperiment(ranges, "on_disk")
+file.rename("on_disk/se.rds", "on_disk.rds")
+unlink("on_disk", recursive = TRUE)

@@ -1,0 +1,1 @@
+"""Join plates of cells, or batches of samples."""
