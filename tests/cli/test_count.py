@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
+from scmist._core.stores import write_new
 from scmist.cli import main
 
 
@@ -62,3 +63,23 @@ def test_sites_are_streamed_into_a_store(count):
     assert "needs one context" in count("-o out.h5ad --stream").output
     assert count("-o out.zarr --stream").exit_code == 0
     assert anndata.read_zarr("out.zarr").layers["total"].toarray().tolist() == [[10, 2], [0, 4]]
+
+
+@pytest.mark.parametrize("output", ["out.h5ad", "out.zarr --stream"])
+def test_an_output_with_annotations_needs_overwrite(count, output):
+    assert [count(f"-o {output}").exit_code for _ in range(2)] == [0, 0]
+    path = output.split()[0]
+    adata = getattr(anndata, f"read_{path[4:]}")(path)
+    adata.obs["cluster"] = [1, 2]
+    write_new(adata, path)
+    assert "--overwrite" in count(f"-o {output}").output
+    assert count(f"-o {output} --overwrite").exit_code == 0
+
+
+def test_controls_and_the_regions_origin_are_options(count, tmp_path):
+    (tmp_path / "b.cov").write_text("1\t1500\t1500\t0\t0\t4\nspike\t5\t5\t10\t1\t9\n")
+    (tmp_path / "typed.txt").write_text("chr1:1500-1510\n")
+    assert "--one-based" in count("-o out.h5ad --regions typed.txt").output
+    assert count("-o out.h5ad --regions typed.txt --one-based --controls spike").exit_code == 0
+    adata = anndata.read_h5ad("out.h5ad")
+    assert (adata.obs.loc["b", "nonconversion"], adata.layers["total"].tolist()) == (0.1, [[2], [4]])

@@ -20,10 +20,10 @@ def assert_expected(adata):
     np.testing.assert_array_equal(adata.X, [[0.25, np.nan], [0, 1]])
 
 
-@pytest.mark.parametrize("stem", ["gene", "gene_bin"])
-def test_mcds_selects_by_label(stem, tmp_path):
+@pytest.mark.parametrize(("stem", "cells"), [("gene", "cell"), ("gene_bin", "sample")])
+def test_mcds_selects_by_label(stem, cells, tmp_path):
     group = zarr.create_group(tmp_path / "x.mcds/gene")
-    labels = {"cell": "a b", "gene": "g h", "mc_type": "CHN CGN", "count_type": "cov mc", "gene_chrom": "1 2"}
+    labels = {cells: "a b", "gene": "g h", "mc_type": "CHN CGN", "count_type": "cov mc", "gene_chrom": "1 2"}
     for name, text in labels.items():
         group.create_array(name, shape=2, dtype=str)[:] = text.split()
     group[f"{stem}_start"], group[f"{stem}_end"] = np.array([0, 5]), np.array([9, 8])
@@ -116,3 +116,18 @@ def test_methscans_data_folder_gives_sites_or_regions(tmp_path):
     regions = pd.DataFrame({"chrom": ["chr2"], "start": 0, "end": 3})
     assert io.read_methscan(tmp_path, regions=regions).layers["total"].tolist() == [[1], [2], [0]]
     assert io.read_methscan(tmp_path, regions=regions, one_based=False).layers["total"].tolist() == [[1], [1], [0]]
+
+
+def test_scalemethyls_cells_count_from_zero_and_hidden_files_are_ignored(tmp_path):
+    (tmp_path / "column_header.txt").write_text("ACGTACGT+TTGGCCAA+GATCGATC.CG\n")
+    sparse.save_npz(tmp_path / "chr1", sparse.csr_matrix(np.array([[0], [0], [1]], np.int8)))
+    (tmp_path / "._chr1.npz").write_bytes(b"\0\5\26\7")
+    assert io.read_methscan(tmp_path).var_names.tolist() == ["chr1:2-3"]
+    assert io.read_methscan(tmp_path, one_based=True).var_names.tolist() == ["chr1:1-2"]
+
+
+def test_a_smoothed_bsseq_object_is_read_and_one_on_disk_is_explained():
+    adata = io.read_bsseq(R_OBJECTS / "smoothed.rds")
+    assert adata.layers["methylated"].tolist() == [[4 - i % 3 for i in range(1, 101)]]
+    with pytest.raises(ValueError, match=r"lies in an HDF5 file.*as\.matrix"):
+        io.read_bsseq(R_OBJECTS / "on_disk.rds")

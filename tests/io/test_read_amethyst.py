@@ -89,3 +89,34 @@ def test_faulty_files_are_refused_by_name(tmp_path):
     file.write_bytes(file.read_bytes()[:-100])
     with pytest.raises(ValueError, match=r"a\.h5 is truncated"):
         read_amethyst(file)
+
+
+def sites_on(*chromosomes, c=3, t=1):
+    return pd.DataFrame({"chr": chromosomes, "pos": np.arange(len(chromosomes)) + 10, "c": c, "t": t})
+
+
+def test_names_that_were_cut_are_matched_left_out_or_refused(tmp_path, caplog):
+    with pytest.raises(ValueError, match="'GRCh38_chr' fills the 10 bytes"):
+        read_amethyst(write(tmp_path / "a.h5", {"CG/a": sites_on("GRCh38_chr1", "GRCh38_chr2")}))
+    file = write(tmp_path / "a.h5", {"CG/a": sites_on("NC_000001.11", "chrUn_KI270302v1", "NC_007112.7")})
+    regions = pd.DataFrame({"chrom": ["chr1", "NC_007112.7"], "start": 0, "end": 50})
+    adata = read_amethyst(file, regions=regions)
+    assert (adata.layers["total"].tolist(), adata.obs["n_sites"].item()) == ([[4, 4]], 2)
+    assert "scaffolds were cut" in caplog.text
+
+
+def test_swapped_contexts_are_refused(tmp_path):
+    file = write(tmp_path / "a.h5", {"CG/a": sites_on("1", c=1, t=99), "CH/a": sites_on("1", c=75, t=25)})
+    with pytest.raises(ValueError, match="seem to be swapped, as ScaleMethyl"):
+        read_amethyst(file)
+
+
+def test_a_barcode_is_summed_over_the_files_of_its_sample(tmp_path):
+    files = [
+        write(tmp_path / "a.h5", {"CG/x": sites_on("1")}),
+        write(tmp_path / "b.h5", {"CG/x": sites_on("1", c=0), "CG/y": sites_on("1", c=1)}),
+    ]
+    assert read_amethyst(pd.DataFrame({"file": files, "sample": "s"})).to_df("total").iloc[:, 0].to_dict() == {
+        "x": 5,
+        "y": 2,
+    }

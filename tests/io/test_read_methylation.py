@@ -307,3 +307,63 @@ def test_several_contexts_give_a_mudata_equal_to_one_read_each(features, tmp_pat
         assert mdata[context].uns["context"] == context
     with pytest.raises(ValueError, match="records no context"):
         read_methylation(write(tmp_path / "c", "bismark", ("1", 5, 1, 2)), format="bismark", context=["CG", "CH"])
+
+
+def test_dnmtools_contexts_are_counted_and_others_reported(tmp_path, caplog):
+    rows = [f"1 {10 * i} + {context} 0.5 2" for i, context in enumerate(["CpG", "CXG", "CCG", "CHH", "CpGx", "CZZ"])]
+    file, layout = tabbed(tmp_path / "a", *rows), "chrom,start,strand,context,fraction,total"
+    for context, starts in {"CG": [0, 40], "CHG": [10, 20], "CH": [10, 20, 30]}.items():
+        assert read_methylation(file, format=layout, context=context).var["start"].tolist() == starts
+    assert "'CZZ', is not understood" in caplog.text
+
+
+@pytest.mark.parametrize("format", ["bismark_report", "allc", "bedmethyl", "methylkit", "cgmap", "encode"])
+def test_sites_that_are_not_merged_keep_their_strand(format, tmp_path):
+    files = [
+        write(tmp_path / "a", format, ("2", 7, 1, 1), ("1", 101, 3, 4, "minus")),
+        write(tmp_path / "b", format, ("1", 100, 1, 2)),
+    ]
+    assert read_methylation(files, format=format, merge_strands=False).var["strand"].tolist() == ["+", "-", "+"]
+    assert "strand" not in read_methylation(files, format=format).var
+
+
+@pytest.mark.parametrize("last_columns", ["", " CG CG 99"])
+@pytest.mark.parametrize("rule", [lambda m, n: int(100 * (m / n)), lambda m, n: round(100 * m / n)])
+def test_encodes_percents_give_whole_counts_whether_cut_or_rounded(rule, last_columns, tmp_path):
+    pairs = [(m, n) for n in (3, 50, 53, 99, 300) for m in range(n + 1)]
+    rows = (f"1 {9 * i} {9 * i + 1} . 0 + 0 0 0,0,0 {n} {rule(m, n)}{last_columns}" for i, (m, n) in enumerate(pairs))
+    truth, total = np.array(pairs).T
+    error = read_methylation(tabbed(tmp_path / "a", *rows), format="encode").layers["methylated"][0] - truth
+    assert not error[total < 100].any()
+    assert abs(error[total > 100].mean()) < 0.05
+
+
+def test_a_name_may_hold_a_space(tmp_path):
+    (tmp_path / "a").write_text('chr1\t4\t5\t"ENCBS 1"\t53\t+\t4\t5\t0,0,0\t53\t16\tCG\tCG\t9\n' + "\n# end\n")
+    assert counts(read_methylation(tmp_path / "a", format="encode")) == [[[9]], [[53]]]
+
+
+@pytest.mark.parametrize(("name", "row"), [("a_CpG.head.bedGraph", "1 99 100 50 1 1"), ("a.txt", "1 99 100 66 2 1")])
+def test_methyldackel_without_a_track_line_is_not_bismark(name, row, tmp_path):
+    with pytest.raises(ValueError, match="Pass format='methyldackel'"):
+        read_methylation(tabbed(tmp_path / name, row), format="bismark")
+    assert read_methylation(tabbed(tmp_path / "merged.cov", "1 99 100 66.67 2 1"), format="bismark").n_vars == 1
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        ["chr pos N X", "1 5 10 3", "Total 5 10 3"],
+        ["chr pos N X", "1 5 10 3", "TOTAL:  10 3"],
+        ["chr pos N X  ", "1 5 10 3  "],
+        ["chr pos N X ", "1 5 10 3"],
+    ],
+)
+def test_a_total_row_and_trailing_tabs_change_nothing(rows, tmp_path):
+    assert counts(read_methylation(tabbed(tmp_path / "a", *rows), format="dss")) == [[[3]], [[10]]]
+
+
+def test_sites_in_a_workbook_are_refused_as_such(tmp_path):
+    pd.DataFrame({"chr": ["1"], "pos": 5, "N": 10, "X": 3}).to_excel(tmp_path / "a.xlsx", index=False)
+    with pytest.raises(ValueError, match="is an Excel workbook"):
+        read_methylation(tmp_path / "a.xlsx", format="dss")

@@ -179,3 +179,38 @@ def test_windows_slide_come_from_a_file_and_have_a_limit(tmp_path):
     assert make_windows(tmp_path / "genome.fai", 20, step=10)["end"].tolist() == [20, 25, 25]
     with pytest.raises(ValueError, match="past the limit"):
         make_windows({"1": 10**9}, 1)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'Chr,Start (bp),End (bp)\nchr1,"1,107",1200\nchr2,7,9\n',
+        "chr1:1107-1200\nchr2:7-9\n",
+        "My regions\n\nchr1:1,107–1,200\n# second\nchr2:7..9\n",
+        "score,Region\n0.5,chr1:1107-1200\n0.7,chr2:7-9\n",
+    ],
+)
+def test_regions_that_people_write_both_ways_need_one_based(text, tmp_path):
+    with pytest.raises(ValueError, match="does not show how it counts"):
+        read_text(text, tmp_path)
+    assert read_text(text, tmp_path, one_based=True).index.tolist() == ["chr1:1106-1200", "chr2:6-9"]
+    assert read_text(text, tmp_path, one_based=False)["start"].tolist() == [1107, 7]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "chr,start,end,strand\nchr1,1,1000,*\nchr1,1001,2000,*\n",
+        "chr1,1,1000\nchr1,1001,2000\n",
+        "chr1:1-1000\nchr1:1001-2000\n",
+        "chr1:0-1000\nchr1:1000-2000\n",
+        "Chr\tStart (1-based)\tEnd (1-based)\nchr1\t1\t1000\nchr1\t1001\t2000\n",
+    ],
+)
+def test_tiles_show_how_they_count(text, tmp_path):
+    assert read_text(text, tmp_path).index.tolist() == ["chr1:0-1000", "chr1:1000-2000"]
+
+
+def test_tiles_are_not_shifted_against_the_users_word_or_in_bed(tmp_path):
+    (tmp_path / "a.bed").write_text("chr1\t1\t1000\nchr1\t1001\t2000\n")
+    assert read_regions(read_regions(tmp_path / "a.bed"))["start"].tolist() == [1, 1001]

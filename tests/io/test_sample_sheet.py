@@ -1,3 +1,6 @@
+import gzip
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -140,3 +143,58 @@ def test_a_table_of_annotations_is_indexed_by_its_names(text, tmp_path):
     (tmp_path / "obs.txt").write_text(text)
     table = read_annotations(tmp_path / "obs.txt")
     assert table.fillna({"t": -1}).T.to_dict("list") == {"01": [0.5, "T cell"], "02": [-1, "B cell"]}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "cell\tt\n\t(h)\na\t1\nb\t2\nTotal\t3\n",
+        "cell,t,u\nunit,days,\na,1,x\nb,2,y\nMean:,1.5,\n",
+        "cell;t\n;h\na;1\nb;2\n",
+    ],
+)
+def test_totals_and_units_are_no_cells(text, tmp_path):
+    (tmp_path / "obs.txt").write_text(text)
+    assert read_annotations(tmp_path / "obs.txt")["t"].to_dict() == {"a": 1, "b": 2}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "File:,run 3\nfile,age\ncells\\A01.cov,4\n",
+        "File,run 3\n\nage,file\n4,.\\cells\\A01.cov\n",
+        "sample,file,age\n,,[weeks]\nA01,cells/A01.cov,4\nTotal,,4\n",
+    ],
+)
+def test_titles_totals_and_windows_paths_in_a_sheet(text, folder):
+    (folder / "cells").mkdir()
+    (folder / "a.cov").rename(folder / "cells/A01.cov")
+    assert read_sheet(folder, text).obs["age"].to_dict() == {"A01": 4}
+
+
+def test_a_workbook_may_start_with_notes(folder):
+    with pd.ExcelWriter(folder / "study.xlsx") as book:
+        pd.DataFrame({"Notes": ["Run 3"]}).to_excel(book, sheet_name="notes", index=False)
+        pd.DataFrame({"file": ["a.cov"], "age": [4]}).to_excel(book, sheet_name="samples", index=False)
+    assert read_methylation(folder / "study.xlsx", format="bismark").obs["age"].to_dict() == {"a": 4}
+
+
+def test_the_files_of_a_sample_are_summed_before_sites_are_called(folder):
+    (folder / "a.cov").write_text("1\t5\t5\t100\t4\t0\n2\t5\t5\t0\t0\t1\nlambda\t5\t5\t10\t1\t9\n")
+    (folder / "c.cov").write_text("chr1\t5\t5\t0\t0\t1\nlambda\t5\t5\t0\t0\t10\n")
+    (folder / "d.cov").write_text("")
+    adata = read_sheet(folder, "sample,file,group,Lane\nx,a.cov,wt,1\ny,b.cov,ko,1\nx,c.cov,,2\nx,d.cov,wt,2\n")
+    assert [adata.layers[name].tolist() for name in ("methylated", "total")] == [[[4, 0], [0, 0]], [[5, 1], [3, 0]]]
+    assert adata.obs.loc["x", ["group", "Lane", "n_sites", "nonconversion"]].tolist() == ["wt", "1;2", 2, 0.05]
+    assert adata.obs.loc["x", "file"].count(".cov") == 3
+    assert read_methylation(folder / "sheet.csv", format="bismark", count="sites").X[0].tolist() == [1, 0]
+    with pytest.raises(ValueError, match="name 'x', but they differ in 'group'"):
+        read_sheet(folder, "sample,file,group\nx,a.cov,wt\nx,b.cov,ko\n")
+
+
+def test_identical_files_are_reported(folder, caplog):
+    read_methylation(folder / "*.cov", format="bismark")
+    assert "identical" not in caplog.text
+    (folder / "copy.cov.gz").write_bytes(gzip.compress((folder / "b.cov").read_bytes()))
+    read_methylation(folder / "*.cov*", format="bismark")
+    assert re.search(r"identical calls.*b\.cov', '[^']*copy\.cov\.gz'\.", caplog.text)

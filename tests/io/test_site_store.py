@@ -7,6 +7,7 @@ import pytest
 from scipy import sparse
 
 import scmist
+from scmist._core.stores import write_new
 from scmist.io import _site_store, _spill
 
 QUIET = {"format": "bismark", "n_jobs": 1, "progress": False}
@@ -71,3 +72,21 @@ def test_a_failed_read_leaves_the_earlier_store_and_no_litter(files, tmp_path):
 def test_what_a_store_cannot_hold_is_refused(files, tmp_path, name, options, message):
     with pytest.raises(ValueError, match=message):
         scmist.io.read_methylation(files, store=tmp_path / name, **options, **QUIET)
+
+
+@pytest.mark.filterwarnings("ignore:Writing zarr v2")
+@pytest.mark.parametrize("place", ["uns", "obs", "var", "obsm", "layers", "other"])
+def test_a_store_that_holds_more_than_counts_is_replaced_only_on_request(place, files, tmp_path):
+    adata, store = scmist.io.read_methylation(files, **QUIET), tmp_path / "sites.zarr"
+    write_new(adata, store)
+    scmist.io.read_methylation(files, store=store, **QUIET)
+    if place == "other":
+        adata = anndata.AnnData(np.ones((2, 2)))
+    else:
+        getattr(adata, place)["mine"] = np.ones(2 if place in ("obs", "var") else (2, 2))
+    write_new(adata, store)
+    with pytest.raises(FileExistsError, match=r"(no methylation counts|'mine').*overwrite=True"):
+        scmist.io.read_methylation(files[:1], store=store, **QUIET)
+    assert anndata.read_zarr(store).n_obs == 2
+    scmist.io.read_methylation(files[:1], store=store, overwrite=True, **QUIET)
+    assert anndata.read_zarr(store).n_obs == 1

@@ -67,15 +67,14 @@ class Controls:
 
     def nonconversion(self, cells: Sequence[Evidence]) -> np.ndarray | None:
         """Return each cell's level on the unmethylated controls or, where it has no read there, in the context CCC."""
-        pooled: Evidence = {}
-        for cell in cells:
-            pooled = summed_evidence([pooled, cell])
+        pooled = summed_evidence(cells)
         found = [name for name in pooled if name != CCC]
         if found:
             logger.info("The controls %s are left out.", listing(found))
         if absent := [name for name, _ in self.given if _key(name) not in map(_key, found)]:
             logger.warning("No call lies on the control %s. Is it spelled as in the files?", listing(absent))
-        unmethylated = [name for name in found if self._is_unmethylated(name, *pooled[name])]
+        by_key = summed_evidence({_key(name): pooled[name]} for name in found)
+        unmethylated = [name for name in found if self._is_unmethylated(name, *by_key[_key(name)])]
         shares = np.full(len(cells), np.nan)
         for i, cell in enumerate(cells):
             methylated, total = np.sum([(0, 0), *(cell[name] for name in unmethylated if name in cell)], axis=0)
