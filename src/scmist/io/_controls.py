@@ -77,7 +77,7 @@ class Controls:
         unmethylated = [name for name in found if self._is_unmethylated(name, *by_key[_key(name)])]
         shares = np.full(len(cells), np.nan)
         for i, cell in enumerate(cells):
-            methylated, total = np.sum([(0, 0), *(cell[name] for name in unmethylated if name in cell)], axis=0)
+            methylated, total = np.sum([np.zeros(2), *(cell[name] for name in unmethylated if name in cell)], axis=0)
             if not total:
                 methylated, total = cell.get(CCC, (0, 0))
             if total:
