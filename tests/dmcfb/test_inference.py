@@ -7,15 +7,15 @@ from hypothesis import strategies as st
 from scipy import stats
 from scipy.special import expit
 
-from scmist._core.multiplicity import simes, two_sided
 from scmist._dmcfb.formula import Formula
 from scmist._dmcfb.model import tests
 from scmist._dmcfb.model.basis import Basis
 from scmist._dmcfb.model.comparison import AVERAGED_VARIANCE, Responses, compare
 from scmist._dmcfb.model.intervals import critical_value, difference_interval
 from scmist._dmcfb.model.residuals import Residuals
-from scmist._dmcfb.model.shuffles import shuffled_samples
-from scmist._dmcfb.model.spread import fit_scaled_f, normal_score
+from scmist._stats.dispersion import fit_scaled_f
+from scmist._stats.multiplicity import simes, two_sided
+from scmist._stats.score_test import normal_score
 
 
 def formula_of(groups, **covariates):
@@ -157,21 +157,3 @@ def test_interval_excludes_zero_exactly_where_that_of_the_logits_does(a, b, sd, 
     lower, upper = difference_interval(np.array([[a], [b]]), np.array([[sd], [0.8 * sd]]), np.array([sd]), alpha)
     assert -1 <= lower[0] <= expit(a) - expit(b) <= upper[0] <= 1
     assert (lower[0] > 0 or upper[0] < 0) == (abs(a - b) > critical_value(alpha) * sd)
-
-
-def test_shuffles_never_repeat_the_true_groups_or_a_covariate():
-    formula, rng = formula_of([0, 0, 1, 1], x=np.array([1.0, -1, 1, -1])), np.random.default_rng(0)
-    shuffles = {tuple(formula.shuffled_cohort(formula.cohort(np.arange(4)), rng).groups) for _ in range(10)}
-    assert shuffles == {(0, 1, 1, 0), (1, 0, 0, 1)}
-
-
-@given(st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=4), min_size=1, max_size=8), st.integers(0, 99))
-def test_a_shuffle_keeps_what_subjects_have_in_common(by_subject, seed):
-    values, subjects = np.concatenate(by_subject), np.repeat(range(len(by_subject)), [len(x) for x in by_subject])
-    shuffled = values[shuffled_samples(values, subjects, np.random.default_rng(seed))]
-
-    def patterns(values):
-        own = [values[subjects == s].tolist() for s in range(len(by_subject))]
-        return sorted(sorted(x) if len(set(x)) > 1 else x[:1] for x in own)
-
-    assert patterns(shuffled) == patterns(values)

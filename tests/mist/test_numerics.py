@@ -19,7 +19,7 @@ from scmist._mist.model.families.moments import matching_sigma2, mean_level, med
 from scmist._mist.model.families.quadrature import integrate_cells
 from scmist._mist.model.families.quasi import polya_gamma
 from scmist._mist.model.scores import Axis
-from scmist._mist.model.tests import cauchy_combination
+from scmist._stats.multiplicity import cauchy_combination
 
 seeds = st.integers(0, 2**32)
 

@@ -11,8 +11,6 @@ import pandas as pd
 from formulaic import Formula, SimpleFormula, model_matrix
 from formulaic.errors import FormulaicError
 
-from .access import Data, obs_column
-from .columns import variable_of
 from .log import logger
 from .text import listing
 
@@ -42,23 +40,17 @@ def as_keys(keys: str | Sequence[str] | None) -> list[str]:
     return [] if keys is None else [keys] if isinstance(keys, str) else list(dict.fromkeys(keys))
 
 
-def read_covariates(
-    data: Data, modality: str | None, keys: Sequence[str], rows: np.ndarray, *, beside: dict[str, np.ndarray]
-) -> Covariates:
-    """Encode the covariates of the observations at `rows`.
+def encode_covariates(variables: Mapping[str, Variable], n_obs: int, *, beside: dict[str, np.ndarray]) -> Covariates:
+    """Encode covariates.
 
     `beside` holds the model's other terms, each by its column's name and as a matrix with one row per observation.
     A covariate that cannot be told from them, or from an earlier covariate, is refused.
     """
     terms = dict(beside)
-    columns, sources, scales = [np.empty((len(rows), 0))], [], []
+    columns, sources, scales = [np.empty((n_obs, 0))], [], []
     names: list[str] = []
-    for key in keys:
-        values = obs_column(data, modality, key).iloc[rows]
-        block, labels, scale = _encode(values, MAX_COLUMNS - len(names))
-        if not labels:
-            logger.warning("Covariate %r is the same everywhere, so it has no effect.", key)
-            continue
+    for key, variable in varying(variables).items():
+        block, labels, scale = _encode(key, variable, MAX_COLUMNS - len(names))
         refuse_confounding(key, block, terms)
         terms[key] = block
         columns.append(block)
@@ -68,19 +60,26 @@ def read_covariates(
     return Covariates(np.hstack(columns), names, sources, np.array(scales))
 
 
-def _encode(values: pd.Series, room: int) -> tuple[np.ndarray, list[str], float]:
-    key, variable = values.name, variable_of(values)
-    continuous, n_values = isinstance(variable, np.ndarray), len(pd.unique(variable))
-    if n_values == 1:
-        return np.empty((len(values), 0)), [], 1.0
-    if (1 if continuous else n_values - 1) > room:
+def varying(variables: Mapping[str, Variable]) -> dict[str, Variable]:
+    """Leave out the covariates that are the same everywhere, and labels that nothing has."""
+    kept = {}
+    for key, x in variables.items():
+        if len(pd.unique(x)) < 2:
+            logger.warning("Covariate %r is the same everywhere, so it has no effect.", key)
+        else:
+            kept[key] = x if isinstance(x, np.ndarray) else x.remove_unused_categories()
+    return kept
+
+
+def _encode(key: str, variable: Variable, room: int) -> tuple[np.ndarray, list[str], float]:
+    names = [key] if isinstance(variable, np.ndarray) else [f"{key}[{label}]" for label in variable.categories[1:]]
+    if len(names) > room:
         raise ValueError(
-            f"obs[{key!r}] has {n_values:,} distinct values, which takes the covariates past the limit of "
-            f"{MAX_COLUMNS} columns. Merge categories, or give it a float type if it is continuous."
+            f"obs[{key!r}] has {len(pd.unique(variable)):,} distinct values, which takes the covariates past the limit "
+            f"of {MAX_COLUMNS} columns. Merge categories, or give it a float type if it is continuous."
         )
     (block,) = term_matrices([("x",)], {"x": variable})
-    scale = float(block.std()) if continuous else 1.0
-    names = [str(key)] if isinstance(variable, np.ndarray) else [f"{key}[{label}]" for label in variable.categories[1:]]
+    scale = float(block.std()) if isinstance(variable, np.ndarray) else 1.0
     return (block - block.mean(axis=0)) / scale, names, scale
 
 

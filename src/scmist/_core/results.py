@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from typing import Any, ClassVar, Self
 
@@ -16,9 +16,11 @@ from .access import Data, column_of, in_memory, modality_of
 from .log import logger
 from .text import listing
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 PLACES = ("obs", "var", "varm", "layers")
 RECORD = "_record"
+FIT = "fit"
+"""The entry of `var` that says which fit a feature's results come from, should objects be concatenated."""
 
 
 @dataclass
@@ -99,6 +101,9 @@ def claim_slots(adata: AnnData, key: str, tool: str, **wanted: Iterable[str]) ->
 
 def write_result(adata: AnnData, key: str, tool: str, result: Result) -> None:
     """Replace the result under `key`, removing exactly the slots that the earlier one listed."""
+    if "fit_digest" in result.record and "fit_key" not in result.record:
+        tag = pd.Categorical.from_codes(np.zeros(adata.n_vars, np.int8), [_tag(result.record)])
+        result = replace(result, var=result.var | {FIT: tag})
     claim_slots(adata, key, tool, **{place: getattr(result, place) for place in PLACES})
     earlier = records_of(adata.uns).get(key, {"slots": {}})
     stale = slots_of(earlier)
@@ -156,13 +161,33 @@ def read_record(adata: AnnData, key: str, *tools: str) -> dict[str, Any]:
         raise ValueError(
             f"The fit under {record['fit_key']!r} is newer than uns[{key!r}]. Run tl.{record['tool']} again."
         )
+    _refuse_joined_fits(adata, record.get("fit_key", key), fit or record)
     return record
 
 
+def _tag(record: Mapping[str, Any]) -> str:
+    return f"fit-{record['fit_digest'][:8]}"
+
+
+def _refuse_joined_fits(adata: AnnData, key: str, record: Mapping[str, Any]) -> None:
+    name = f"{key}_{FIT}"
+    if name in slots_of(record)["var"] and name in adata.var.columns:
+        tags = pd.Categorical(column_of(adata.var, name).array)
+        if list(tags.categories) != [_tag(record)] and set(tags.unique().dropna()) - {_tag(record)}:
+            raise ValueError(
+                f"var[{name!r}] shows features from a fit that uns[{key!r}] does not describe, so their groups, signs "
+                "and times would be mislabelled. Fit after joining objects, or take each part's table before."
+            )
+
+
 def find_result(adata: AnnData, key: str | None, *tools: str) -> tuple[str, str]:
-    """Return the key and the tool of a fit by one of the tools. Without a key, it is the only such fit."""
+    """Return the key and the tool of a result of one of the tools.
+
+    Without a key, it is the one under the first tool's name that has one, and otherwise the only one.
+    """
     if key is None:
-        keys = [name for name, record in records_of(adata.uns).items() if record["tool"] in tools]
+        found = {name: record["tool"] for name, record in records_of(adata.uns).items() if record["tool"] in tools}
+        keys = [tool for tool in tools if found.get(tool) == tool][:1] or list(found)
         if not keys:
             raise KeyError(f"The data holds no fit. Run tl.{' or tl.'.join(tools)} first.")
         if len(keys) > 1:

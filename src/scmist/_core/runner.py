@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import os
 import sys
+import threading
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeVar
+from weakref import WeakSet
 
 from threadpoolctl import threadpool_limits
 
@@ -26,6 +28,15 @@ if TYPE_CHECKING:
 
 Result = TypeVar("Result")
 Submit = Callable[[Any], Any]
+GRACE_SECONDS = 2
+"""How long an error or Ctrl-C waits for running blocks. One that is being compiled cannot be stopped."""
+_worker = threading.local()
+
+
+def stop_if_cancelled() -> None:
+    """End a block whose run has failed or was interrupted. Long loops call this as they go."""
+    if getattr(_worker, "cancelled", None) and _worker.cancelled.is_set():
+        raise CancelledError
 
 
 @dataclass(frozen=True)
@@ -62,7 +73,7 @@ class Runner:
         """Yield ``function(item, *shared)`` for each item, in order.
 
         The fixed order makes sums over blocks the same wherever they ran. Only a few results wait at a time, and an
-        error or Ctrl-C cancels the items that have not started.
+        error or Ctrl-C cancels the rest.
         """
         backend = self._threads if self.client is None else self._cluster
         waiting = iter(items)
@@ -86,8 +97,20 @@ class Runner:
 
     @contextmanager
     def _threads(self, function: Callable[..., Any], shared: tuple[Any, ...]) -> Iterator[Submit]:
-        with threadpool_limits(1), ThreadPoolExecutor(self.n_workers) as pool:
-            yield lambda item: pool.submit(function, item, *shared)
+        cancelled = threading.Event()
+        pool = ThreadPoolExecutor(self.n_workers, initializer=setattr, initargs=(_worker, "cancelled", cancelled))
+        futures: WeakSet[Future[Any]] = WeakSet()
+
+        def submit(item: Any) -> Future[Any]:
+            futures.add(future := pool.submit(function, item, *shared))
+            return future
+
+        with threadpool_limits(1):
+            try:
+                yield submit
+            finally:
+                cancelled.set()
+                pool.shutdown(wait=not wait(futures, GRACE_SECONDS).not_done)
 
     @contextmanager
     def _cluster(self, function: Callable[..., Any], shared: tuple[Any, ...]) -> Iterator[Submit]:

@@ -8,10 +8,9 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._core.access import Data, Mask, column_of, mask_of, modality_of, obs_column
-from .._core.columns import groups_of, subjects_of, variable_of
+from .._core.access import Data, Mask, column_of, mask_of, modality_of
 from .._core.design import Term, Variable, read_formula
-from .._core.log import logger
+from .._core.observations import Keys, Observations
 from .._core.text import listing
 from .._genome.sites import Sites
 from .formula import Formula
@@ -57,12 +56,11 @@ class Question:
 class Design:
     """Everything that a fit needs besides the counts."""
 
+    observations: Observations
+    """The samples, in the order of `formula` and `cohort`."""
     formula: Formula
     spelled: str | None
     """The formula as the user wrote it, or None for `groupby`."""
-    sample_key: str | None
-    rows: np.ndarray
-    """The samples' positions in `obs`, in the order of `formula` and `cohort`."""
     cohort: Cohort
     sites: Sites
 
@@ -73,39 +71,35 @@ def read_design(data: Data, modality: str | None, question: Question, mask_obs: 
     names = list(dict.fromkeys(name for term in terms for name in term))
     if question.sample_key in names:
         raise ValueError(f"{question.sample_key!r} names the subjects, so leave it out of the groups and covariates.")
-    rows = np.flatnonzero(mask_of(data, modality, mask_obs, "obs"))
-    variables: dict[str, Variable] = {}
-    if question.groupby is not None:
-        labels = groups_of(obs_column(data, modality, question.groupby).iloc[rows])
-        if len(lost := adata.obs_names[rows[labels.isna()]]):
-            logger.warning("obs[%r] is missing for %s, which are left out.", question.groupby, listing(lost))
-        rows, variables[question.groupby] = rows[~labels.isna()], labels.dropna()
-    variables |= {x: variable_of(obs_column(data, modality, x).iloc[rows]) for x in names if x not in variables}
+    others = [name for name in names if name != question.groupby]
+    keys = Keys(groupby=question.groupby, sample_key=question.sample_key, covariates=others)
+    observations = Observations.of(data, modality, keys, mask_obs)
     if question.reference is not None:
-        variables |= _with_reference_first({name: variables[name] for name in tested}, question.reference)
-    formula, sites = Formula.of(terms, tested, variables), Sites.of(adata, mask_of(data, modality, mask_var, "var"))
-    return assemble(data, modality, formula, question.design, question.sample_key, rows, sites)
+        factors = _with_reference_first({name: observations.variables[name] for name in tested}, question.reference)
+        for name, values in factors.items():
+            observations = observations.with_variable(name, values)
+    sites = Sites.of(adata, mask_of(data, modality, mask_var, "var"))
+    sites.refuse_repeats(adata, unit_widths(adata, sites) == 0)
+    return make_design(in_order(observations), terms, tested, question.design, sites)
 
 
-def assemble(
-    data: Data,
-    modality: str | None,
-    formula: Formula,
-    spelled: str | None,
-    sample_key: str | None,
-    rows: np.ndarray,
-    sites: Sites,
+def in_order(observations: Observations) -> Observations:
+    """Sort samples by name, so that their order changes no sum and no random draw, with each subject's together."""
+    observations = observations[np.argsort(observations.names[observations.rows].to_numpy(dtype=str), kind="stable")]
+    return observations[np.argsort(_subjects(observations), kind="stable")]
+
+
+def make_design(
+    observations: Observations, terms: list[Term], tested: Term, spelled: str | None, sites: Sites
 ) -> Design:
-    """Return the design of the samples at `rows`, whose variables `formula` holds."""
-    # In order of name, so that the order of the samples changes no sum and no random draw.
-    order = np.argsort(modality_of(data, modality).obs_names[rows].to_numpy(dtype=str), kind="stable")
-    subjects = np.arange(len(rows))
-    if sample_key is not None:
-        names = np.asarray(subjects_of(obs_column(data, modality, sample_key).iloc[rows[order]]))
-        subjects = pd.factorize(names)[0]
-        order, subjects = order[np.argsort(subjects, kind="stable")], np.sort(subjects)
-    formula = formula.at(order)
-    return Design(formula, spelled, sample_key, rows[order], formula.cohort(subjects), sites)
+    """Return the design of samples that are `in_order`."""
+    formula = Formula.of(terms, tested, observations.variables)
+    return Design(observations, formula, spelled, formula.cohort(_subjects(observations)), sites)
+
+
+def _subjects(observations: Observations) -> np.ndarray:
+    donor = observations.donor_codes
+    return np.arange(len(observations)) if donor is None else pd.factorize(donor)[0]
 
 
 def unit_widths(adata: AnnData, sites: Sites) -> np.ndarray:

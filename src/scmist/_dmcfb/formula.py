@@ -6,7 +6,7 @@ combinations of an interaction. A contrast is then a weighted sum of the groups'
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import reduce
 from itertools import product
 from math import prod
@@ -14,15 +14,12 @@ from math import prod
 import numpy as np
 import pandas as pd
 
-from .._core.design import Term, Variable, refuse_confounding, term_matrices
-from .._core.log import logger
+from .._core.design import Term, Variable, refuse_confounding, term_matrices, varying
 from .._core.text import listing
 from .model.cohort import Cohort, contrast_pairs, pair_signs
-from .model.shuffles import is_constant_within, shuffled_samples
 
 MAX_TERMS = 50
 """The work grows with the cube of the number of curves."""
-MAX_ATTEMPTS = 200
 
 
 @dataclass(frozen=True)
@@ -48,20 +45,16 @@ class Formula:
     @classmethod
     def of(cls, terms: list[Term], tested: Term, variables: dict[str, Variable]) -> Formula:
         """Leave out the covariates that never vary, and refuse a design that is too large."""
-        constant = [name for name, values in variables.items() if len(pd.unique(values)) < 2]
-        for name in constant:
-            if name in tested:
-                found = listing(pd.unique(variables[name])) or "none"
-                raise ValueError(f"obs[{name!r}] needs at least two groups or values to compare, but has {found}.")
-            logger.warning("Covariate %r is the same everywhere, so it has no effect.", name)
-        terms = [term for term in terms if not set(term) & set(constant)]
+        for name in tested:
+            if len(found := pd.unique(variables[name])) < 2:
+                raise ValueError(
+                    f"obs[{name!r}] needs at least two groups or values to compare, but has {listing(found) or 'none'}."
+                )
+        variables = varying(variables)
+        terms = [term for term in terms if set(term) <= set(variables)]
         formula = cls(terms, tested, {name: x for name, x in variables.items() if any(name in term for term in terms)})
         formula._refuse_size(max(prod(formula._n_groups(name) for name in term) for term in terms))
         return formula
-
-    def at(self, rows: np.ndarray) -> Formula:
-        """Return the formula with its samples in another order."""
-        return replace(self, variables={name: values[rows] for name, values in self.variables.items()})
 
     def groups(self) -> Groups:
         """Return the groups of the tested term."""
@@ -93,27 +86,6 @@ class Formula:
         self._refuse_size(rows.shape[2] + 1)
         self._refuse_confounding({term: block[:n_samples] for term, block in blocks.items()})
         return Cohort.of(rows[0], rows[1:].mean(axis=1), np.sign(groups.weights), groups.codes, subjects)
-
-    def shuffled_cohort(self, cohort: Cohort, rng: np.random.Generator) -> Cohort:
-        """Return the cohort with one variable of the tested term shuffled. Each sample keeps its other variables.
-
-        Of an interaction it is one that differs only between subjects, if there is one. No shuffle gives the true
-        groups again under other names, or groups that the covariates explain.
-        """
-        codes = {name: pd.factorize(self.variables[name])[0] for name in self.tested}
-        name = max(self.tested, key=lambda name: is_constant_within(codes[name], cohort.subjects).mean())
-        true = cohort.design
-        for _ in range(MAX_ATTEMPTS):
-            values = self.variables[name][shuffled_samples(codes[name], cohort.subjects, rng)]
-            try:
-                shuffled = replace(self, variables=self.variables | {name: values}).cohort(cohort.subjects)
-            except ValueError:
-                continue
-            if np.linalg.matrix_rank(np.hstack([true, shuffled.design]), tol=1e-6) > true.shape[1]:
-                return shuffled
-        raise ValueError(
-            "Shuffling needs replicates: every shuffle only renames the true groups, or is confounded with covariates."
-        )
 
     def _n_groups(self, name: str) -> int:
         return len(_group_values(self.variables[name]))

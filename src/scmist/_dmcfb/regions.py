@@ -6,10 +6,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from .._core.multiplicity import qvalues, simes
-from .._genome.discoveries import against_null
 from .._genome.regions import Regions, Search, best_without_overlap, evaluate, region_counts, region_means
 from .._genome.sites import Sites
+from .._stats.multiplicity import against_null, qvalues, simes
 from .stored import ANY, DmcfbFit
 
 

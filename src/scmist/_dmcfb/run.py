@@ -7,15 +7,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 from anndata import AnnData
 
-from .._core.access import Data, column_of
+from .._core.access import Data, column_of, in_memory
 from .._core.counts import Block, Source, open_source
 from .._core.files import StrPath
-from .._core.multiplicity import qvalues, simes, two_sided
+from .._core.log import silenced
+from .._core.observations import Observations
 from .._core.runner import Runner
 from .._genome.sites import Sites
-from .design import Design, unit_widths
+from .._genome.stored import StoredRegions
+from .._stats.multiplicity import qvalues, simes, two_sided
+from .design import Design, make_design, unit_widths
 from .model.closed_form import MARGIN
 from .model.cohort import Cohort
 from .model.global_level import genome_wide_shifts
@@ -23,7 +27,8 @@ from .model.reads import Counts
 from .model.settings import Parameters, Settings
 from .model.stretch import SiteResults, Stretch
 from .model.survey import Survey, survey
-from .stored import DmcfbFit, Fit
+from .regions import found_regions, given_regions
+from .stored import ANY, DmcfbFit, Fit, write_fit
 
 STRETCH_SITES = {"fast": 8192, "exact": 1024}
 STRETCH_ENTRIES = 2**17
@@ -76,7 +81,7 @@ def run(source: Source, adata: AnnData, design: Design, settings: Settings, runn
             arrays[name][columns] = part
         pvalue[columns] = overall
         if levels is not None:
-            levels[np.ix_(design.rows, columns)] = results.levels.T
+            levels[np.ix_(design.observations.rows, columns)] = results.levels.T
     arrays["log10_qvalue"] = np.empty_like(arrays["z"])
     here = replace(runner, client=None)
     for c, values in enumerate(here.map(_log10_qvalues, list(arrays["z"].T), description="Adjusting", unit="contrast")):
@@ -85,27 +90,62 @@ def run(source: Source, adata: AnnData, design: Design, settings: Settings, runn
     return Fit(surveyed.parameters, arrays, pvalue, qvalues(pvalue), levels=levels, **flags)
 
 
-def shuffled_pvalues(
-    data: Data,
-    modality: str | None,
-    key: str,
-    *,
-    n_shuffles: int,
-    rng: np.random.Generator,
-    runner: Runner,
-    scratch: StrPath | None,
-) -> Iterator[np.ndarray]:
-    """Repeat the stored fit's survey and tests with the tested term shuffled, and yield the sites' overall p-values."""
-    fit = DmcfbFit.of(data, modality, key)
-    design, settings = fit.repeat(data, modality)
-    cohorts = [design.formula.shuffled_cohort(design.cohort, rng) for _ in range(n_shuffles)]
-    gaps = _gaps(fit.adata, design.sites)
-    with open_source(fit.adata, design.rows, runner, scratch=scratch, **fit.layers) as source:
-        sample, shifts = _sample(source, design.sites, gaps, runner), _shifts(source, fit.adata, settings, runner)
-        for cohort in cohorts:
-            surveyed = survey(sample, cohort, settings, shifts)
+class DmcfbAgain:
+    """A stored fit, to be tested again under other designs."""
+
+    def __init__(self, data: Data, modality: str | None, key: str) -> None:
+        self.fit = DmcfbFit.of(data, modality, key)
+        self.true, self.settings = self.fit.design(data, modality), Settings(**self.fit.record["settings"])
+        self.observations, self.tested = self.true.observations, self.true.formula.tested
+
+    def design(self, observations: Observations) -> Design:
+        """Return the design for a shuffle of the samples, unless it asks the true question in other words."""
+        true = self.true
+        design = make_design(observations, true.formula.terms, true.formula.tested, true.spelled, true.sites)
+        both = np.hstack([true.cohort.design, design.cohort.design])
+        if np.linalg.matrix_rank(both, tol=1e-6) == true.cohort.design.shape[1]:
+            raise ValueError("The shuffle is the true design.")
+        return design
+
+    def tests(self, designs: list[Design], runner: Runner, scratch: StrPath | None) -> Iterator[tuple[np.ndarray, ...]]:
+        """Yield the p-values and q-values under each design."""
+        with open_source(self.fit.adata, self.observations.rows, runner, scratch=scratch, **self.fit.layers) as source:
+            yield from self._tests(source, designs, runner)
+
+    def _tests(self, source: Source, designs: list[Design], runner: Runner) -> Iterator[tuple[np.ndarray, ...]]:
+        adata, sites, settings = self.fit.adata, self.true.sites, self.settings
+        gaps = _gaps(adata, sites)
+        sample, shifts = _sample(source, sites, gaps, runner), _shifts(source, adata, settings, runner)
+        for design in designs:
+            surveyed = survey(sample, design.cohort, settings, shifts)
             tasks = _tasks(source, design, gaps, settings, surveyed.parameters)
-            yield np.concatenate(list(runner.map(_test, tasks, cohort, surveyed, description="Testing")))
+            pvalues = np.concatenate(list(runner.map(_test, tasks, design.cohort, surveyed, description="Testing")))
+            yield pvalues, qvalues(pvalues)
+
+
+class DmrsAgain(DmcfbAgain):
+    """Stored regions, to be sought or tested again in fits under other designs."""
+
+    def __init__(self, data: Data, modality: str | None, key: str) -> None:
+        self.regions = StoredRegions.of(data, modality, key)
+        super().__init__(data, modality, self.regions.record["fit_key"])
+        self.fit.unchanged_sites()
+
+    def _tests(self, source: Source, designs: list[Design], runner: Runner) -> Iterator[tuple[np.ndarray, ...]]:
+        adata, asked = self.fit.adata, dict(self.regions.record["settings"])
+        settings, is_search = replace(self.settings, method="fast", impute=False), asked.pop("search")
+        places = in_memory(adata.var).filter(["chrom", "start", "end"])
+        for design in designs:
+            blank = AnnData(obs=pd.DataFrame(index=adata.obs_names), var=places)
+            with silenced():
+                write_fit(blank, "null", design, settings, run(source, adata, design, settings, runner), ("", ""))
+            fit = DmcfbFit.of(blank, None, "null")
+            if is_search:
+                table = found_regions(fit, design.sites, **asked)
+            else:
+                table = given_regions(fit, design.sites, self.regions.ranked(self.regions.contrasts[0]))
+            table = table[table["contrast"] == ANY] if len(fit.contrasts) > 1 else table
+            yield table["pvalue"].to_numpy(), table["qvalue"].to_numpy()
 
 
 def _gaps(adata: AnnData, sites: Sites) -> np.ndarray:

@@ -11,14 +11,13 @@ import pandas as pd
 from anndata import AnnData
 from scipy.special import expit
 
-from .._core.access import Data, column_of, obs_column
-from .._core.columns import subjects_of, variable_of
-from .._core.design import Term, Variable, read_formula
+from .._core.access import Data, column_of
+from .._core.design import read_formula
 from .._core.log import logger
-from .._core.results import Result, Stored, claim_slots, digest, write_result
+from .._core.observations import Keys, Observations
+from .._core.results import FIT, Result, Stored, claim_slots, digest, write_result
 from .._genome.sites import Sites
-from .design import Design, assemble, unit_widths
-from .formula import Formula
+from .design import Design, in_order, make_design, unit_widths
 from .model.cohort import pair_signs
 from .model.settings import Parameters, Settings
 
@@ -73,26 +72,23 @@ class Fit:
 
 def claim(adata: AnnData, key: str, settings: Settings) -> None:
     """Refuse a fit that would overwrite something else."""
-    var, layers = ["pvalue", "qvalue", "status", "alone"], ["level"] if settings.impute else []
-    claim_slots(adata, key, "dmcfb", obs=["group"], var=var, varm=ARRAYS, layers=layers)
+    var, layers = ["pvalue", "qvalue", "status", "alone", FIT], ["level"] if settings.impute else []
+    claim_slots(adata, key, "dmcfb", obs=["group", "status"], var=var, varm=ARRAYS, layers=layers)
 
 
 def write_fit(adata: AnnData, key: str, design: Design, settings: Settings, fit: Fit, layers: tuple[str, str]) -> None:
     """Store a fit of the counts in `layers`."""
     formula, groups = design.formula, design.formula.groups()
-    group = np.full(adata.n_obs, -1)
-    group[design.rows] = design.cohort.groups
+    observations = design.observations
     status = fit.status(len(groups.labels))
-    record = {
+    record = observations.as_record() | {
         "groupby": ":".join(formula.tested),
         "groups": groups.labels,
         "contrasts": groups.contrasts,
         "contrast_weights": groups.weights,
         "covariates": [name for name in formula.variables if name not in formula.tested],
-        "categorical": [name for name, x in formula.variables.items() if isinstance(x, pd.Categorical)],
         "design": design.spelled,
         "tested": list(formula.tested),
-        "sample_key": design.sample_key,
         "methylated_layer": layers[0],
         "total_layer": layers[1],
         "settings": {name: value for name, value in asdict(settings).items() if value is not None},
@@ -104,7 +100,7 @@ def write_fit(adata: AnnData, key: str, design: Design, settings: Settings, fit:
     }
     result = Result(
         record,
-        obs={"group": pd.Categorical.from_codes(group, groups.labels)},
+        obs={"group": observations.as_labels(design.cohort.groups, groups.labels)} | observations.as_slots(),
         var={"pvalue": fit.pvalue, "qvalue": fit.qvalue, "status": status, "alone": fit.alone},
         varm=fit.arrays,
         layers={} if fit.levels is None else {"level": fit.levels},
@@ -177,26 +173,18 @@ class DmcfbFit(Stored):
             )
         return sites
 
-    def repeat(self, data: Data, modality: str | None) -> tuple[Design, Settings]:
-        """Return what it takes to repeat the fit on the samples and sites that are still there."""
+    def design(self, data: Data, modality: str | None) -> Design:
+        """Return the fit's design, for the samples and sites that are still there."""
         record, (rows, labels) = self.record, self.samples()
-
-        def variable(name: str) -> Variable:
-            values = obs_column(data, modality, name).iloc[rows]
-            if name in record.get("categorical", ()):
-                return subjects_of(values)
-            return variable_of(values.astype(float) if pd.api.types.is_integer_dtype(values) else values)
-
-        terms: list[Term]
-        if "design" in record:
-            terms, tested = read_formula(record["design"], "design"), tuple(record["tested"])
-            variables = {name: variable(name) for name in tested}
-        else:
-            terms, tested = [(name,) for name in (record["groupby"], *record["covariates"])], (record["groupby"],)
-            variables = {record["groupby"]: labels.remove_unused_categories()}
-        formula = Formula.of(terms, tested, variables | {name: variable(name) for name in record["covariates"]})
-        design = assemble(data, modality, formula, record.get("design"), record.get("sample_key"), rows, self.sites())
-        return design, Settings(**record["settings"])
+        spelled, covariates = record.get("design"), record["covariates"]
+        tested = tuple(record["tested"]) if spelled else (f"{self.key}_group",)
+        terms = read_formula(spelled, "design") if spelled else [tested, *((name,) for name in covariates)]
+        keys = Keys(sample_key=record.get("sample_key"), covariates=[*tested, *covariates] if spelled else covariates)
+        fitted = np.isin(np.arange(self.adata.n_obs), rows)
+        observations = Observations.of(data, modality, keys, fitted, record.get("categorical"))
+        if not spelled:
+            observations = observations.with_variable(tested[0], labels.remove_unused_categories())
+        return make_design(in_order(observations), terms, tested, spelled, self.sites())
 
 
 def write_regions(adata: AnnData, key: str, fit: DmcfbFit, table: pd.DataFrame, settings: dict[str, Any]) -> None:

@@ -15,6 +15,8 @@ from typing import Any
 
 import numpy as np
 
+from .._stats.dispersion import level_variance
+
 NU = 2
 KRYLOV_DEPTH = 5
 MAX_ITERATIONS = 20
@@ -50,7 +52,7 @@ class Residuals:
     def of(cls, features: slice, levels: np.ndarray, total: np.ndarray, rho: float) -> "Residuals":
         """Weigh an entry of n calls by ``n / (1 + (n - 1) ρ)``. Levels may be any number where `total` is 0."""
         total = total.astype(np.float32)
-        weights = total / (1 + (np.maximum(total, 1) - 1) * rho)
+        weights = (total > 0) / level_variance(1 / np.maximum(total, 1), rho)
         means = np.einsum("ji,ji->j", weights, levels, dtype=np.float64) / weights.sum(axis=1, dtype=np.float64)
         return cls(features, weights, weights * (levels - means[:, None]).astype(np.float32))
 

@@ -9,8 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from .._core.multiplicity import two_sided
-from .discoveries import against_null
+from .._stats.multiplicity import against_null, two_sided
 
 NULL_UNIT = 1 / 16
 """Null z-scores are kept as 8-bit multiples of this."""

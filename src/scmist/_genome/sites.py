@@ -59,6 +59,24 @@ class Sites:
         end = pd.to_numeric(pd.Series(column_of(adata.var, "end").array[self.columns[sites]]), errors="coerce")
         return np.fmax(end.to_numpy(dtype=float, na_value=np.nan), self.start[sites] + 1).astype(np.int64)
 
+    def refuse_repeats(self, adata: AnnData, among: np.ndarray | bool = True) -> None:
+        """Refuse a site that occurs twice, whose reads would count twice. Two strands may share a start."""
+        keys = pd.Index([chromosome_key(name) for name in self.chromosomes])
+        if keys.has_duplicates:
+            spellings = np.array(self.chromosomes)[keys.duplicated(keep=False)]
+            raise ValueError(f"var['chrom'] spells one chromosome in two ways: {listing(spellings)}. Rename one.")
+        same = self.start[1:] == self.start[:-1]
+        same[self.edges[1:-1] - 1] = False
+        sites = np.flatnonzero((np.append(same, False) | np.append(False, same)) & among)
+        places = pd.DataFrame({"chrom": self.chromosome_of(sites), "start": self.start[sites]})
+        if len(sites) and "strand" in adata.var.columns:
+            places["strand"] = column_of(adata.var, "strand").array[self.columns[sites]]
+        if len(repeats := places[places.duplicated()]):
+            raise ValueError(
+                f"var has the site at {listing(repeats['chrom'] + ':' + repeats['start'].astype(str), 3)} more than "
+                "once, so its reads would count twice. Keep one of each, and join plates with scmist.concat."
+            )
+
     def gaps(self) -> np.ndarray:
         """Return each site's distance to the one before, which is infinite at the start of a chromosome."""
         gaps = np.diff(self.start, prepend=0).astype(float)

@@ -8,8 +8,8 @@ import pandas as pd
 
 from .._core.access import Data, modality_of
 from .._core.checks import check_fraction
-from .._core.multiplicity import signed_z
-from .._core.results import Stored, find_result, read_table, records_of, signed_contrasts
+from .._core.results import Stored, find_result, read_table, signed_contrasts
+from .._stats.multiplicity import signed_z
 
 
 def directions(difference: np.ndarray) -> pd.Categorical:
@@ -30,10 +30,7 @@ class StoredRegions(Stored):
     @classmethod
     def find(cls, data: Data, modality: str | None, key: str | None) -> Self:
         """Find the regions under `key`. Without one, they are those under ``"dmrs"``, or else the only ones."""
-        adata = modality_of(data, modality)
-        if key is None:
-            key = "dmrs" if "dmrs" in records_of(adata.uns) else find_result(adata, None, *cls.TOOLS)[0]
-        return cls.of(data, modality, key)
+        return cls.of(data, modality, find_result(modality_of(data, modality), key, *cls.TOOLS)[0])
 
     def ranked(
         self, contrast: str | Iterable[str] | None = None, max_qvalue: float | None = None, min_difference: float = 0.0

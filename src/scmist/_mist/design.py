@@ -9,14 +9,12 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from .._core.access import Data, Mask, mask_of, obs_column
 from .._core.checks import check_integer
-from .._core.columns import groups_of, subjects_of
-from .._core.design import Covariates, indicators, read_covariates
-from .._core.fates import Key, as_probabilities, by_lineage, read_fates, time_along_fates
+from .._core.design import Covariates, encode_covariates, indicators
+from .._core.fates import Key
 from .._core.log import logger
+from .._core.observations import Keys, Observations
 from .._core.text import listing
-from .._core.times import stage_times, times_of
 from .model.algebra import row_products
 from .model.basis import Basis, Polynomial, Spline
 from .model.clock import Clock
@@ -34,25 +32,11 @@ MIN_DONOR_FREEDOM = 0.5
 
 
 @dataclass(frozen=True)
-class Columns:
-    """The columns of `obs` that a fit reads."""
-
-    pseudotime_key: Key
-    groupby: str | None
-    sample_key: str | None
-    covariates: list[str]
-    lineage_key: Key | None = None
-
-
-@dataclass(frozen=True)
 class Design:
     """The cells of a fit, and the labels behind the model's codes."""
 
-    columns: Columns
-    rows: np.ndarray
+    observations: Observations
     pseudotime: np.ndarray
-    time_labels: dict[str, float]
-    """The time of each named stage."""
     rank: bool
     clock: Clock
     cells: Cells
@@ -64,96 +48,49 @@ class Design:
     covariates: Covariates
 
 
-def read_design(
-    data: Data,
-    modality: str | None,
-    columns: Columns,
-    *,
-    degree: int | None,
-    stages: int | Sequence[float],
-    rank: bool,
-    min_cells: int,
-    mask_obs: Mask,
+def make_design(
+    observations: Observations, *, degree: int | None, stages: int | Sequence[float], rank: bool, min_cells: int
 ) -> Design:
-    """Select the cells that have a pseudotime and a group, and refuse a design that cannot be fitted."""
-    key, groupby = str(columns.pseudotime_key), columns.groupby
-    times = by_lineage(data, modality, columns.pseudotime_key)
-    if times is not None and columns.lineage_key is None:
-        columns = replace(columns, lineage_key=columns.pseudotime_key)
-    if columns.lineage_key is not None and (groupby is not None or degree is not None):
+    """Lay out the cells for the model, or refuse a design that cannot be fitted."""
+    keys, lineages, n_cells = observations.keys, observations.fates, len(observations)
+    key, groupby = str(keys.pseudotime_key), keys.groupby
+    assert observations.time is not None
+    if lineages is not None and (groupby is not None or degree is not None):
         raise ValueError(
             "Lineages go with neither groupby nor degree: they are splines that leave one trunk. "
             "Fit one group at a time, with mask_obs."
         )
-    rows = np.flatnonzero(mask_of(data, modality, mask_obs, "obs"))
-    rows, pseudotime, time_labels, lineages = _read_time(data, modality, columns, times, rows)
-    groups = groups_of(obs_column(data, modality, groupby).iloc[rows] if groupby else pd.Series(ONE_GROUP, rows))
-    labelled = _kept(groups.isna(), f"no label in obs[{groupby!r}]")
-    rows, pseudotime, groups = rows[labelled], pseudotime[labelled], groups[labelled]
+    groups = pd.Categorical([ONE_GROUP] * n_cells) if observations.groups is None else observations.groups
     names, group, fates = list(groups.categories), groups.codes.astype(np.int64), None
     _check_groups(names, group, groupby, min_cells)
     if lineages is not None:
-        _check_lineages(lineages, pseudotime, columns.lineage_key, min_cells)
+        _check_lineages(lineages, observations.time, keys.lineage_key, min_cells)
         fates = without_floor(lineages.to_numpy())
 
-    pseudotime = _without_rounding_errors(pseudotime)
+    pseudotime = _without_rounding_errors(observations.time)
     n_times = _fewest_times(pseudotime, group, names, key)
     clock = Clock.of(pseudotime, rank=rank)
-    donor = (
-        _donors(obs_column(data, modality, columns.sample_key).iloc[rows], group, names) if columns.sample_key else None
-    )
-    cells = Cells(clock.to_model(pseudotime), group, donor, np.empty((len(rows), 0)), fates)
+    cells = Cells(clock.to_model(pseudotime), group, observations.donor_codes, np.empty((n_cells, 0)), fates)
+    _check_donor_count(cells, names, keys.sample_key)
     basis = Spline.of(cells.time) if degree is None else _polynomial(degree, n_times, key)
     curves = names if lineages is None else list(lineages.columns)
     _check_overlap(cells, clock, curves, key)
-    _check_donors(cells, basis, columns)
+    _check_donors(cells, basis, keys)
     if fates is not None:
         _warn_of_lone_lineages(cells, curves, min_cells)
 
     beside = {groupby: indicators(group, len(names))} if groupby else {}
     if fates is not None:
-        beside[str(columns.lineage_key)] = fates
-    if columns.covariates:
+        beside[str(keys.lineage_key)] = fates
+    if keys.covariates:
         # A spline's own terms are many, and a covariate that one of them explains by chance is no fault.
         trends = np.column_stack([cells.time, shapes(basis, cells.time, cells.time, N_SHAPES)[:, 1:]])
         beside[key] = row_products(
             indicators(group, len(names)), basis(cells.time) if basis.n_terms >= n_times else trends
         )
-    covariates = read_covariates(data, modality, columns.covariates, rows, beside=beside)
+    covariates = encode_covariates(observations.covariates, n_cells, beside=beside)
     cells, boundaries = replace(cells, covariates=covariates.matrix), _boundaries(stages, clock)
-    return Design(columns, rows, pseudotime, time_labels, rank, clock, cells, basis, boundaries, curves, covariates)
-
-
-def _read_time(
-    data: Data, modality: str | None, columns: Columns, times: pd.DataFrame | None, rows: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, dict[str, float], pd.DataFrame | None]:
-    """Return the rows that have a time and any lineage, their times, the times of named stages, and their fates.
-
-    `times` holds each lineage's pseudotime, if it has its own. Without weights, a cell is in those where it has one.
-    """
-    key, fates, time_labels = columns.pseudotime_key, None, {}
-    if columns.lineage_key is not None:
-        if times is not None and columns.lineage_key == key:
-            fates = as_probabilities(times.iloc[rows].notna().astype(float), key)
-        else:
-            fates = read_fates(data, modality, columns.lineage_key, rows)
-        assigned = _kept(fates.isna().any(axis=1).to_numpy(), f"no weight in any lineage of {columns.lineage_key!r}")
-        rows, fates = rows[assigned], fates[assigned]
-    if times is None or fates is None:
-        values = obs_column(data, modality, str(key))
-        pseudotime, time_labels = times_of(values)[rows], stage_times(values)
-    else:
-        pseudotime = time_along_fates(times.iloc[rows], fates)
-    timed = _kept(~np.isfinite(pseudotime), f"no finite pseudotime in obs[{key!r}]")
-    return rows[timed], pseudotime[timed], time_labels, None if fates is None else fates[timed]
-
-
-def _kept(lacking: np.ndarray, reason: str) -> np.ndarray:
-    if lacking.all():
-        raise ValueError(f"All {len(lacking):,} cells have {reason}.")
-    if lacking.any():
-        logger.warning("Leaving out %s cells with %s.", f"{lacking.sum():,}", reason)
-    return ~lacking
+    return Design(observations, pseudotime, rank, clock, cells, basis, boundaries, curves, covariates)
 
 
 def _check_lineages(fates: pd.DataFrame, time: np.ndarray, key: Key | None, min_cells: int) -> None:
@@ -193,7 +130,9 @@ def _check_groups(names: list[str], group: np.ndarray, groupby: str | None, min_
         raise ValueError(
             f"obs[{groupby!r}] has {len(names):,} groups, and the limit is {MAX_GROUPS}. Merge or mask some."
         )
-    small = [name for name, size in zip(names, np.bincount(group), strict=True) if size < min_cells]
+    small = [
+        name for name, size in zip(names, np.bincount(group, minlength=len(names)), strict=True) if size < min_cells
+    ]
     if small and groupby is None:
         raise ValueError(f"There are {len(group)} cells, and a curve needs min_cells={min_cells}.")
     if small:
@@ -252,28 +191,27 @@ def _boundaries(stages: int | Sequence[float], clock: Clock) -> np.ndarray:
     return scaled[interior]
 
 
-def _donors(values: pd.Series, group: np.ndarray, names: list[str]) -> np.ndarray:
-    key = values.name
-    donor = subjects_of(values).codes.astype(np.int64)
+def _check_donor_count(cells: Cells, names: list[str], key: str | None) -> None:
+    if (donor := cells.donor) is None:
+        return
     n_donors = donor.max() + 1
     if n_donors > min(MAX_DONORS, len(donor) / MIN_CELLS_PER_DONOR):
         raise ValueError(
             f"obs[{key!r}] has {n_donors:,} values for {len(donor):,} cells. sample_key names donors or embryos: "
             f"at most {MAX_DONORS:,}, with {MIN_CELLS_PER_DONOR} cells or more on average."
         )
-    if len(np.unique(donor * len(names) + group)) == len(names):
+    if len(np.unique(donor * len(names) + cells.group)) == len(names):
         who = "only one donor" if len(names) == 1 else f"one donor in each of {listing(names)}"
         raise ValueError(
             f"obs[{key!r}] has {who}, so variation between donors cannot be estimated and no donor-level test is "
             "possible. Without sample_key the cells are the replicates, and the result describes these donors alone."
         )
-    return donor
 
 
-def _check_donors(cells: Cells, basis: Basis, columns: Columns) -> None:
+def _check_donors(cells: Cells, basis: Basis, keys: Keys) -> None:
     if cells.donor is not None and donor_freedom(cells, basis) < MIN_DONOR_FREEDOM:
         raise ValueError(
-            f"The donors of obs[{columns.sample_key!r}] cannot be told from obs[{columns.pseudotime_key!r}]: each has "
+            f"The donors of obs[{keys.sample_key!r}] cannot be told from obs[{keys.pseudotime_key!r}]: each has "
             "its times to itself, so any difference between them would pass for change. This needs two donors or more "
             "at some time. With many donors, degree=1 tests a straight trend. Without sample_key the cells are the "
             "replicates, and the result describes these donors alone."

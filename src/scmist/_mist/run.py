@@ -13,6 +13,7 @@ from .._core.files import StrPath
 from .._core.log import logger
 from .._core.runner import Runner
 from .._core.seeds import feature_lottery, feature_seeds
+from .._stats.multiplicity import qvalues
 from .design import Design
 from .model import global_level
 from .model.donors import estimate_prior
@@ -23,7 +24,6 @@ from .model.plan import Plan
 from .model.quadratic import Quadratic
 from .model.regression import Regression
 from .model.settings import Settings
-from .model.shuffles import shuffled
 from .stored import GLOBAL_SHIFT, MistFit
 
 CHECK_ENTRIES = 2**20
@@ -169,32 +169,24 @@ def _fit_block(
     return parts
 
 
-def shuffled_pvalues(
-    data: Data,
-    modality: str | None,
-    key: str,
-    *,
-    shuffle: str | None,
-    n_shuffles: int,
-    rng: np.random.Generator,
-    runner: Runner,
-    scratch: StrPath | None,
-) -> Iterator[np.ndarray]:
-    """Repeat the tests of a stored fit on shuffled cells, and yield each shuffle's p-values."""
-    stored = MistFit.of(data, modality, key)
-    adata, (settings, design) = stored.adata, stored.repeat(data, modality)
-    cells = design.cells
-    what = shuffle or ("labels" if len(design.groups) > 1 else "pseudotime")
-    if what == "labels" and len(design.groups) == 1:
-        raise ValueError(f"The fit under {key!r} has one group, so there are no labels to shuffle.")
-    if what == "pseudotime" and stored.branched:
-        raise ValueError(f"The fit under {key!r} has lineages, whose fates go with time. Shuffle the labels.")
-    if settings.adjust_global:
-        cells = with_shift(cells, stored.obs(GLOBAL_SHIFT).to_numpy()[design.rows])
-    columns, lottery = np.flatnonzero(stored.var("status") != STATUSES[NOT_SELECTED]), feature_lottery(adata.var_names)
-    with open_source(adata, design.rows, runner, **stored.layers, allow_levels=True, scratch=scratch) as source:
-        for _ in range(n_shuffles):
-            mixed = shuffled(cells, what, design.basis, rng)
-            plan = Plan.of(mixed, design.basis, design.boundaries, settings, stored.record.get("loading_sd"))
-            plan = with_donor_prior(plan, source, lottery, runner)
-            yield fit(source, plan, {"pvalue": ()}, adata.var_names, columns, runner)["pvalue"]
+class MistAgain:
+    """A stored fit, to be tested again under other designs."""
+
+    def __init__(self, data: Data, modality: str | None, key: str) -> None:
+        self.fit = MistFit.of(data, modality, key)
+        self.observations, self.design = self.fit.observations(data, modality), self.fit.design_for
+        self.tested = list(filter(None, [self.observations.keys.groupby]))
+
+    def tests(self, designs: list[Design], runner: Runner, scratch: StrPath | None) -> Iterator[tuple[np.ndarray, ...]]:
+        """Yield the p-values and q-values under each design."""
+        stored, rows, names = self.fit, self.observations.rows, self.fit.adata.var_names
+        columns, lottery = np.flatnonzero(stored.var("status") != STATUSES[NOT_SELECTED]), feature_lottery(names)
+        with open_source(stored.adata, rows, runner, **stored.layers, allow_levels=True, scratch=scratch) as source:
+            for design in designs:
+                cells, settings = design.cells, stored.settings
+                if settings.adjust_global:
+                    cells = with_shift(cells, stored.obs(GLOBAL_SHIFT).to_numpy()[rows])
+                plan = Plan.of(cells, design.basis, design.boundaries, settings, stored.record.get("loading_sd"))
+                plan = with_donor_prior(plan, source, lottery, runner)
+                pvalues = fit(source, plan, {"pvalue": ()}, names, columns, runner)["pvalue"]
+                yield pvalues, qvalues(pvalues)

@@ -10,10 +10,11 @@ import numpy as np
 import pandas as pd
 
 from .._core.access import Data, feature_positions
-from .._core.multiplicity import qvalues
-from .._core.results import Result, Stored, digest
+from .._core.observations import Keys, Observations
+from .._core.results import FIT, Result, Stored, digest
 from .._core.text import listing
-from .design import Columns, Design, read_design
+from .._stats.multiplicity import qvalues
+from .design import Design, make_design
 from .model.basis import Polynomial, basis_from
 from .model.clock import Clock
 from .model.coverage import inside
@@ -44,8 +45,8 @@ def planned_slots(
         )
     shapes = shapes | {name.replace("pvalue", "qvalue"): shape for name, shape in shapes.items()}
     return {
-        "obs": ["time", "group", *_fates(design)] + [GLOBAL_SHIFT] * settings.adjust_global,
-        "var": [name for name, shape in shapes.items() if not shape] + ["status", "n_cells"],
+        "obs": ["time", "group", "status", *_fates(design)] + [GLOBAL_SHIFT] * settings.adjust_global,
+        "var": [name for name, shape in shapes.items() if not shape] + ["status", "n_cells", FIT],
         "varm": [name for name, shape in shapes.items() if shape],
     }
 
@@ -83,23 +84,19 @@ def by_place(results: dict[str, Any]) -> dict[str, dict[str, Any]]:
     return {place: {k: x for k, x in results.items() if (x.ndim > 1) == (place == "varm")} for place in ("var", "varm")}
 
 
-def as_result(results: Results, plan: Plan, design: Design, n_obs: int, layers: dict[str, str]) -> Result:
+def as_result(results: Results, plan: Plan, design: Design, layers: dict[str, str]) -> Result:
     """Label a run's arrays, put them on the user's scales, and add the q-values and the record."""
     clock, cells, layout, settings = design.clock, design.cells, plan.layout, plan.settings
+    observations, by_cell = design.observations, design.observations.as_column
     contrasts = [contrast_label(design.groups, contrast.groups) for contrast in plan.contrasts]
     for name in [name for name in results if name.endswith("pvalue")]:
         results[name.replace("pvalue", "qvalue")] = np.apply_along_axis(qvalues, 0, results[name])
 
-    def by_cell(values: np.ndarray) -> np.ndarray:
-        column = np.full(n_obs, np.nan)
-        column[design.rows] = values
-        return column
-
     paths = None if cells.fates is None else Paths.of(cells.time, cells.fates)
     on_way = cells.membership > 0 if paths is None else paths.members(cells.time, cells.membership)
     decided = np.where(on_way.sum(axis=1) == 1, on_way.argmax(axis=1), -1)
-    obs = {"time": by_cell(design.pseudotime), "group": as_labels(by_cell(decided), design.groups)}
-    obs |= {name: by_cell(values) for name, values in _fates(design).items()}
+    obs = {"time": by_cell(design.pseudotime), "group": observations.as_labels(decided, design.groups)}
+    obs |= {name: by_cell(values) for name, values in _fates(design).items()} | observations.as_slots()
     if "lineage" in results:
         results["lineage"] = as_labels(results["lineage"], design.groups)
     effects, scales = design.covariates.names, design.covariates.scales
@@ -109,9 +106,8 @@ def as_result(results: Results, plan: Plan, design: Design, n_obs: int, layers: 
     results |= {name: results[name] / scales for name in ("effects", "effects_sd") if name in results}
 
     times = [design.pseudotime[own] for own in on_way.T]
-    record = asdict(settings) | asdict(design.columns) | layers
+    record = asdict(settings) | observations.as_record() | layers
     record |= {
-        "covariates": design.columns.covariates or None,
         "rank": design.rank,
         "basis": design.basis.as_record(),
         "degree": design.basis.degree if isinstance(design.basis, Polynomial) else None,
@@ -120,8 +116,8 @@ def as_result(results: Results, plan: Plan, design: Design, n_obs: int, layers: 
         "effects": effects or None,
         "clock": np.column_stack([clock.knots, clock.values]),
         "time_points": plan.axis.points,
-        "time_labels": {"labels": list(design.time_labels), "times": list(design.time_labels.values())}
-        if design.time_labels
+        "time_labels": {"labels": list(observations.time_labels), "times": list(observations.time_labels.values())}
+        if observations.time_labels
         else None,
         "stage_boundaries": clock.to_user(np.r_[0, design.boundaries, 1]),
         "time_range": np.array([[time.min(), time.max()] for time in times]),
@@ -172,23 +168,31 @@ class MistFit(Stored):
         """The model's times at which the second and later stages begin."""
         return self.clock.to_model(np.array(self.record["stage_boundaries"][1:-1]))
 
-    def repeat(self, data: Data, modality: str | None) -> tuple[Settings, Design]:
-        """Return the settings and the design of the fit, for the cells that are left."""
-        record, time = self.record, self.obs("time")
-        groupby = f"{self.key}_group" if len(self.groups) > 1 and not self.branched else None
-        fates = [f"{self.key}_fate_{k + 1}" for k in range(len(self.groups))] if self.branched else None
-        design = read_design(
-            data,
-            modality,
-            Columns(f"{self.key}_time", groupby, record.get("sample_key"), record.get("covariates", []), fates),
-            degree=record.get("degree"),
-            stages=[edge for edge in np.unique(record["stage_boundaries"]) if time.min() < edge < time.max()],
-            rank=record["rank"],
-            min_cells=record["min_cells"],
-            mask_obs=time.notna().to_numpy(),
+    @property
+    def settings(self) -> Settings:
+        """What the fit was asked for."""
+        return Settings(**{field.name: self.record[field.name] for field in fields(Settings)})
+
+    def observations(self, data: Data, modality: str | None) -> Observations:
+        """Return the fitted cells that are left, with the times, groups and fates that were used."""
+        record, key, n_curves = self.record, self.key, len(self.groups)
+        keys = Keys(
+            f"{key}_time",
+            f"{key}_group" if n_curves > 1 and not self.branched else None,
+            [f"{key}_fate_{k + 1}" for k in range(n_curves)] if self.branched else None,
+            record.get("sample_key"),
+            record.get("covariates", []),
         )
-        design = replace(design, groups=self.groups) if self.branched else design
-        return Settings(**{field.name: record[field.name] for field in fields(Settings)}), design
+        found = Observations.of(data, modality, keys, self.obs("time").notna().to_numpy(), record.get("categorical"))
+        return found if found.fates is None else replace(found, fates=found.fates.set_axis(self.groups, axis=1))
+
+    def design_for(self, observations: Observations) -> Design:
+        """Return the fit's design for some of its cells, or for a shuffle of them."""
+        record, time = self.record, np.asarray(observations.time)
+        stages = [edge for edge in np.unique(record["stage_boundaries"]) if time.min() < edge < time.max()]
+        return make_design(
+            observations, degree=record.get("degree"), stages=stages, rank=record["rank"], min_cells=record["min_cells"]
+        )
 
     def members(self, rows: np.ndarray) -> np.ndarray:
         """Return (cells, groups): whether a fitted cell is in each group, or may still join each lineage."""

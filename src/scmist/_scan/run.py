@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .._core.counts import Block, Source
-from .._core.log import logger
+from .._core.access import Data
+from .._core.counts import Block, Source, open_source
+from .._core.files import StrPath
+from .._core.log import logger, silenced
+from .._core.observations import Observations
 from .._core.runner import Runner
-from .._genome.discoveries import against_null, qvalues_of
 from .._genome.sites import Sites
-from .design import Design
+from .._stats.multiplicity import against_null, qvalues_of
+from .design import Design, cells_of, make_design
 from .model.background import fit_background
 from .model.contrasts import Contrast
 from .model.residuals import Calls
 from .model.settings import MAX_SITES, Settings
 from .model.stretch import FOUND, Plan, scan_stretch
 from .model.wave import is_locus
-from .stored import Scan
+from .stored import Scan, StoredScan
 
 BLOCK_ENTRIES = 2**24
 """Cells × sites in a block, of which single cells cover a few in a hundred."""
@@ -61,7 +65,7 @@ class Stretch:
 
 def run_scan(source: Source, design: Design, settings: Settings, runner: Runner) -> Scan:
     """Scan the sites of a design."""
-    n_cells, n_sites = len(design.rows), len(design.sites.columns)
+    n_cells, n_sites = len(design.observations), len(design.sites.columns)
     sample, calls_per_site = _sample(source, design.genome, runner)
     background = fit_background(sample, design.basis, adjust_global=settings.adjust_global)
     if settings.adjust_global and design.key is not None and is_locus(sample):
@@ -146,3 +150,28 @@ def _without_overlaps(found: np.ndarray) -> np.ndarray:
         if len(clashes) == 0:
             return found
         found = np.delete(found, clashes + (later["score"][clashes] <= earlier["score"][clashes]))
+
+
+class ScanAgain:
+    """A stored scan, to be run again under other designs."""
+
+    def __init__(self, data: Data, modality: str | None, key: str) -> None:
+        self.scan = StoredScan.of(data, modality, key)
+        self.observations = self.scan.observations(data, modality)
+        self.tested = list(filter(None, [self.observations.keys.groupby]))
+        self.true = make_design(self.scan.adata, self.observations, self.scan.selected())
+        if self.true.key is None:
+            raise ValueError(f"The scan under {key!r} is for variable regions, and has no labels or time to shuffle.")
+
+    def design(self, observations: Observations) -> Design:
+        """Return the design for a shuffle of the cells."""
+        return replace(self.true, observations=observations, cells=cells_of(observations))
+
+    def tests(self, designs: list[Design], runner: Runner, scratch: StrPath | None) -> Iterator[tuple[np.ndarray, ...]]:
+        """Yield the candidate regions' p-values and q-values under each design."""
+        stored, rows, settings = self.scan, self.observations.rows, Settings(**self.scan.record["settings"])
+        with open_source(stored.adata, rows, runner, **stored.layers, scratch=scratch, in_order=True) as source:
+            for design in designs:
+                with silenced():
+                    scan = run_scan(source, design, settings, runner)
+                yield scan.pvalue, scan.qvalue

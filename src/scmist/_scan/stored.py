@@ -9,8 +9,11 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from .._core.access import Data
 from .._core.log import logger
+from .._core.observations import Keys, Observations
 from .._core.results import Result, claim_slots, write_result
+from .._genome.sites import located
 from .._genome.stored import StoredRegions, best_first
 from .design import Design
 from .model.background import Background
@@ -34,7 +37,7 @@ class Scan:
 
 def claim(adata: AnnData, key: str, design: Design) -> None:
     """Refuse a scan that would overwrite something else."""
-    claim_slots(adata, key, TOOL, obs=["shift", *_compared(design, adata.n_obs)])
+    claim_slots(adata, key, TOOL, obs=["shift", "status", *_compared(design.observations)], var=["selected"])
 
 
 def region_table(adata: AnnData, design: Design, scan: Scan) -> pd.DataFrame:
@@ -65,11 +68,13 @@ def write_scan(
     settings: Settings,
     scan: Scan,
     table: pd.DataFrame,
-    arguments: dict[str, Any],
+    layers: dict[str, str],
 ) -> None:
-    """Store a scan, with the `arguments` that name its columns and layers."""
-    record = arguments | {
-        "groups": None if design.groups is None else list(design.groups.categories),
+    """Store a scan of the counts in `layers`."""
+    observations = design.observations
+    record = observations.as_record() | layers
+    record |= {
+        "groups": None if observations.groups is None else list(observations.groups.categories),
         "contrasts": design.labels,
         "signed": design.key is not None,
         "settings": {name: value for name, value in asdict(settings).items() if value is not None},
@@ -77,25 +82,18 @@ def write_scan(
         "n_sites": len(design.sites.columns),
         "converged": scan.background.converged,
     }
-    obs = {"shift": _for_all(scan.background.shift, design, adata.n_obs), **_compared(design, adata.n_obs)}
-    write_result(adata, key, TOOL, Result(record, obs=obs, table=table.set_axis(table.index.astype(str))))
+    obs = {"shift": observations.as_column(scan.background.shift)} | _compared(observations) | observations.as_slots()
+    var = {} if design.sites is design.genome else {"selected": np.isin(np.arange(adata.n_vars), design.sites.columns)}
+    write_result(adata, key, TOOL, Result(record, obs=obs, var=var, table=table.set_axis(table.index.astype(str))))
     if not scan.background.converged:
         logger.warning("The cells' genome-wide levels did not converge, so regions may follow what is left of them.")
 
 
-def _for_all(values: np.ndarray, design: Design, n_obs: int, absent: float = np.nan) -> np.ndarray:
-    column = np.full(n_obs, absent)
-    column[design.rows] = values
-    return column
-
-
-def _compared(design: Design, n_obs: int) -> dict[str, Any]:
-    if design.time is not None:
-        return {"pseudotime": _for_all(design.time, design, n_obs)}
-    if design.groups is not None:
-        codes = _for_all(design.groups.codes, design, n_obs, -1)
-        return {"group": pd.Categorical.from_codes(codes, design.groups.categories)}
-    return {}
+def _compared(observations: Observations) -> dict[str, Any]:
+    time, groups = observations.time, observations.groups
+    if time is not None:
+        return {"pseudotime": observations.as_column(time)}
+    return {} if groups is None else {"group": observations.as_labels(groups.codes, groups.categories)}
 
 
 class StoredScan(StoredRegions):
@@ -107,3 +105,15 @@ class StoredScan(StoredRegions):
         """Return the ``pseudotime`` or ``group`` of the scanned cells that are still there, by their positions."""
         columns = {name: self.obs(name).array for name in ("pseudotime", "group") if self.has("obs", name)}
         return pd.DataFrame(columns, index=range(self.adata.n_obs))[self.obs("shift").notna().to_numpy()]
+
+    def observations(self, data: Data, modality: str | None) -> Observations:
+        """Return the scanned cells that are left, with the times or groups that were used."""
+        time, group = (f"{self.key}_{name}" if self.has("obs", name) else None for name in ("pseudotime", "group"))
+        keys = Keys(time, group, None, self.record.get("sample_key"), self.record.get("covariates", []))
+        return Observations.of(
+            data, modality, keys, self.obs("shift").notna().to_numpy(), self.record.get("categorical")
+        )
+
+    def selected(self) -> np.ndarray:
+        """Return which sites were scanned."""
+        return self.var("selected").to_numpy(bool) if self.has("var", "selected") else located(self.adata)

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from .._core.multiplicity import two_sided
 from .._dmcfb.model.intervals import critical_value, difference_interval
 from .._dmcfb.stored import NOT_SELECTED, OK, DmcfbFit
 from .._genome.stored import directions
+from .._stats.multiplicity import two_sided
 
 
 def check_alpha(alpha: float) -> None:

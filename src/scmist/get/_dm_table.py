@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from .._core.access import SYMBOL, Data, column_of
-from .._core.multiplicity import signed_z
 from .._core.results import signed_contrasts
 from .._mist.stored import SCORE_TOOL, SIGNIFICANT, TOOL, MistFit, as_labels
+from .._stats.multiplicity import signed_z
 
 COLUMNS = (
     *("score", "score_lower", "score_upper", "z", "pvalue", "qvalue", "lineage", "contrast", "change", "direction"),

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import pandas as pd
 
 from .._core.access import Data, feature_labels, modality_of
-from .._core.multiplicity import two_sided
 from .._core.results import find_result, records_of, signed_contrasts
 from .._dmcfb.stored import DmcfbFit
 from .._genome.stored import StoredRegions
 from .._scan.stored import StoredScan
+from .._stats.multiplicity import two_sided
 from ._contrasts import Contrast
 
 

@@ -75,6 +75,7 @@ def count_regions(
     """
     met, runner, var = modality_of(adata, modality), Runner(n_jobs, progress=progress), read_regions(regions)
     sites = Sites.of(met, np.ones(met.n_vars, bool))
+    sites.refuse_repeats(met)
     refuse_other_genome(sites, var, "the regions")
     first, stop = sites.within(var)
     inside = _sites_inside(first, stop)

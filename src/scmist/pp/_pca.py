@@ -15,6 +15,7 @@ from .._core.results import refuse_replacing_result
 from .._core.runner import Runner
 from .._core.text import listing
 from .._embedding.model import Residuals, Sweep, embed, overdispersion
+from .._stats.dispersion import level_variance
 from ._coverage import blocks_of, measure_coverage, open_all_cells, read_levels
 
 MAX_COMPONENTS = 100
@@ -135,7 +136,7 @@ def _choose_features(features: pd.DataFrame, n_top: int | None) -> tuple[pd.Data
         )
     rho = overdispersion(*features[["n_observed", "mean", "variance", "inverse_depth"]].to_numpy(float).T)
     degrees = features["n_observed"] - 1
-    squares = degrees * features["variance"] / (rho + (1 - rho) * features["inverse_depth"])
+    squares = degrees * features["variance"] / level_variance(features["inverse_depth"], rho)
     top = squares.nlargest(n_top or len(squares)).index.sort_values()
     return features.loc[top], rho, float(squares[top].sum() / degrees[top].sum())
 

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from distributed import Client
 
 COARSEST_RESOLUTION = 500
+MAX_DRAWS = 100_000
 
 
 def dmcfb(
@@ -107,7 +108,7 @@ def dmcfb(
         The change in logit methylation per unit of log(reads + 1), from site to site within a sample. By default it is
         estimated; 0 leaves the term out.
     n_draws, n_warmup
-        Sweeps of the Gibbs sampler to keep, and to discard before them.
+        Sweeps of the Gibbs sampler to keep, and to discard before them: at most 100,000 each.
     impute
         Whether to store a smoothed level for every sample at every site, with or without reads.
     modality
@@ -178,8 +179,8 @@ def dmcfb(
         site_scale=_optional_number("site_scale", site_scale, 0.01, 10),
         overdispersion=_optional_number("overdispersion", overdispersion, 0, 0.99),
         depth_effect=_optional_number("depth_effect", depth_effect, -5, 5),
-        n_draws=check_integer("n_draws", n_draws, 20),
-        n_warmup=check_integer("n_warmup", n_warmup, 0),
+        n_draws=check_integer("n_draws", n_draws, 20, MAX_DRAWS),
+        n_warmup=check_integer("n_warmup", n_warmup, 0, MAX_DRAWS),
         impute=bool(impute),
         seed=storable_seed(rng),
     )
@@ -189,7 +190,12 @@ def dmcfb(
     question = Question(groupby, as_keys(covariates), design, term, reference, sample_key)
     resolved = read_design(adata, modality, question, mask_obs, mask_var)
     with open_source(
-        counts, resolved.rows, runner, methylated_layer=methylated_layer, total_layer=total_layer, scratch=scratch
+        counts,
+        resolved.observations.rows,
+        runner,
+        methylated_layer=methylated_layer,
+        total_layer=total_layer,
+        scratch=scratch,
     ) as source:
         fit = run(source, counts, resolved, settings, runner)
     target = adata.copy() if copy else adata

@@ -119,8 +119,8 @@ def lead_lag(
     claim_slots(fit.adata, key_added, TOOL, var=VAR, varm=VARM)
     features, partners = find_pairs(fit.adata, second, pairs, gene_symbols)
     (genes, of_pair), (paired, of_feature) = (np.unique(side, return_inverse=True) for side in (partners, features))
-    settings, design = fit.repeat(adata, modality)
-    settings = replace(settings, method="fast", adjust_global=False, keep_draws=False, seed=storable_seed(rng))
+    design = fit.design_for(fit.observations(adata, modality))
+    settings = replace(fit.settings, method="fast", adjust_global=False, keep_draws=False, seed=storable_seed(rng))
     rows, cells = shared_cells(fit, design, second, other)
 
     if layer is None and size_factor_key is None and has_counts(second, methylated_layer, total_layer):

@@ -12,9 +12,10 @@ from .._core.checks import Seed, check_choice, check_fraction, check_integer, st
 from .._core.counts import METHYLATED, TOTAL, has_counts, open_source
 from .._core.design import as_keys
 from .._core.files import StrPath
+from .._core.observations import Keys, Observations
 from .._core.results import claim_slots, write_result
 from .._core.runner import Runner
-from .._mist.design import Columns, read_design
+from .._mist.design import make_design
 from .._mist.model.families import FAMILIES
 from .._mist.model.fit import result_shapes
 from .._mist.model.global_level import MIN_FEATURES
@@ -32,7 +33,7 @@ def mist(
     *,
     groupby: str | None = None,
     lineage_key: str | Sequence[str] | None = None,
-    likelihood: Literal["quasi-binomial", "binomial", "logit-normal", "auto"] = "quasi-binomial",
+    likelihood: Literal["quasi-binomial", "binomial", "logit-normal"] = "quasi-binomial",
     method: Literal["fast", "exact"] = "fast",
     covariates: str | Sequence[str] | None = None,
     sample_key: str | None = None,
@@ -82,8 +83,7 @@ def mist(
         Several pseudotimes that are NaN off their lineage need no weights. See :doc:`/lineages`.
     likelihood
         ``"quasi-binomial"`` models the mean level over cells, from counts or levels. The others model the median
-        cell: ``"logit-normal"`` from levels, as the paper does, ``"binomial"`` from counts, and ``"auto"`` from
-        whichever there is.
+        cell: ``"logit-normal"`` from levels, as the paper does, and ``"binomial"`` from counts.
     method
         ``"fast"`` samples the curves from a Gaussian summary of the likelihood. ``"exact"`` samples from the
         likelihood itself, and is a hundred times slower or more. P-values do not depend on it.
@@ -173,32 +173,30 @@ def mist(
     )
     runner = Runner(n_jobs, client, progress)
     selected = np.flatnonzero(mask_of(adata, modality, mask_var, "var"))
-    design = read_design(
-        adata,
-        modality,
-        Columns(
-            _as_key(pseudotime_key),
-            groupby,
-            sample_key,
-            as_keys(covariates),
-            None if lineage_key is None else _as_key(lineage_key),
-        ),
+    keys = Keys(
+        _as_key(pseudotime_key),
+        groupby,
+        None if lineage_key is None else _as_key(lineage_key),
+        sample_key,
+        as_keys(covariates),
+    )
+    design = make_design(
+        Observations.of(adata, modality, keys, mask_obs),
         degree=None if degree is None else check_integer("degree", degree, 1, MAX_DEGREE),
         stages=stages,
         rank=bool(rank),
         min_cells=settings.min_cells,
-        mask_obs=mask_obs,
     )
     _check_size(settings, met.n_vars)
     shapes = result_shapes(design.cells, design.basis, len(design.boundaries) + 1, settings)
     claim_slots(met, key_added, TOOL, **planned_slots(shapes, design, settings, met.n_vars))
 
     layers: dict[str, Any] = {"methylated_layer": methylated_layer, "total_layer": total_layer}
-    with open_source(met, design.rows, runner, **layers, allow_levels=True, scratch=scratch) as source:
+    with open_source(met, design.observations.rows, runner, **layers, allow_levels=True, scratch=scratch) as source:
         plan, level = make_plan(source, design, settings, met.var_names, selected, runner)
         results = fit(source, plan, shapes, met.var_names, selected, runner, level)
 
-    result = as_result(results, plan, design, met.n_obs, layers)
+    result = as_result(results, plan, design, layers)
     adata = adata.copy() if copy else adata
     write_result(modality_of(adata, modality), key_added, TOOL, result)
     return adata if copy else None
@@ -213,9 +211,7 @@ def _as_key(key: str | Sequence[str]) -> str | list[str]:
 
 
 def _likelihood(asked: str, counts: bool) -> str:
-    check_choice("likelihood", asked, (*FAMILIES, "auto"))
-    if asked == "auto":
-        return "binomial" if counts else "logit-normal"
+    check_choice("likelihood", asked, FAMILIES)
     if FAMILIES[asked].needs_counts and not counts:
         raise ValueError(f"likelihood={asked!r} needs counts. Name their layers with methylated_layer and total_layer.")
     return asked

@@ -11,14 +11,20 @@ from .._core.access import Data, modality_of
 from .._core.checks import Seed, check_choice, check_fraction, check_integer
 from .._core.files import StrPath
 from .._core.log import logger
-from .._core.multiplicity import qvalues
-from .._core.results import find_result
+from .._core.results import find_result, read_record
 from .._core.runner import Runner
-from .._dmcfb import run as dmcfb
-from .._mist import run as mist
+from .._dmcfb.run import DmcfbAgain, DmrsAgain
+from .._mist.run import MistAgain
+from .._scan.run import ScanAgain
+from ._shuffles import Shuffles
 
 if TYPE_CHECKING:
     from distributed import Client
+
+MAX_SHUFFLES = 1000
+FEW_SHUFFLES = 20
+"""With fewer, even an exact test by shuffles could not reach a p-value of 0.05."""
+_AGAIN: dict[str, Any] = {"mist": MistAgain, "dmcfb": DmcfbAgain, "scan": ScanAgain, "dmrs": DmrsAgain}
 
 
 def null_check(
@@ -35,23 +41,22 @@ def null_check(
     progress: bool = True,
     rng: Seed = 0,
 ) -> pd.DataFrame:
-    """Repeat the tests of a stored fit on shuffled data, in which every finding is false.
+    """Repeat the tests of a stored result on shuffled data, in which every finding is false.
 
     The settings, cells, features and covariates are those of the fit, and the data is not changed. Where the fit has
-    donors, whole donors are shuffled: they swap labels, or each takes another's range of pseudotime. For
-    :func:`dmcfb` the tested variable is shuffled: within subjects where it varies within them, and otherwise between
-    whole subjects.
+    donors or subjects, they are shuffled whole: those in one group swap labels, one in several groups swaps its own,
+    and each takes another's range of pseudotime. No shuffle repeats another, or only renames the true groups.
 
     Parameters
     ----------
     adata
-        Data with a result of :func:`mist` or :func:`dmcfb`.
+        Data with a result of :func:`mist`, :func:`scan`, :func:`dmcfb` or :func:`dmrs`.
     key
-        The fit's `key_added`. It may be left out if there is only one fit.
+        The result's `key_added`. See :doc:`/results` for the default.
     shuffle
-        What to shuffle. By default the group labels, or DMCFB's tested term, or, for one group, the pseudotime.
+        What to shuffle. By default the group labels, lineages or DMCFB's tested term, or else the pseudotime.
     n_shuffles
-        The number of shuffles. Each takes a little less time than the fit.
+        The number of shuffles, at most 1,000. Each takes a little less time than the fit.
     alpha
         The threshold for p-values and q-values.
     modality
@@ -64,24 +69,37 @@ def null_check(
     Returns
     -------
     A row for each shuffle, with ``n_tested``; ``false_positive_rate``, the share of p-values below `alpha`, which
-    should average about `alpha`; and ``n_calls``, the number of q-values below it, which should mostly be 0.
+    should average about `alpha`; and ``n_calls``, the number of q-values below it, which should mostly be 0. For a
+    search, the tests are its candidate regions.
+
+    ``attrs["n_distinct"]`` is the number of distinct shuffles that exist. If that is below `n_shuffles`, each is run
+    once. Two samples against two have only 2, which say little.
     """
-    key, tool = find_result(modality_of(adata, modality), key, "mist", "dmcfb")
+    met, runner = modality_of(adata, modality), Runner(n_jobs, client, progress)
+    key, tool = find_result(met, key, *_AGAIN, "lead_lag")
+    if tool == "lead_lag":
+        fit_key = read_record(met, key, tool)["fit_key"]
+        raise ValueError(f"Shuffled cells have no switch to time, and so no lag. Check the fit, with key={fit_key!r}.")
     if shuffle is not None:
-        check_choice("shuffle", shuffle, ("pseudotime", "labels") if tool == "mist" else ("labels",))
-    alpha = check_fraction("alpha", alpha)
-    options: dict[str, Any] = {
-        "n_shuffles": check_integer("n_shuffles", n_shuffles, 1),
-        "rng": np.random.default_rng(rng),
-        "runner": Runner(n_jobs, client, progress),
-        "scratch": scratch,
-    }
-    if tool == "mist":
-        shuffles = mist.shuffled_pvalues(adata, modality, key, shuffle=shuffle, **options)
-    else:
-        shuffles = dmcfb.shuffled_pvalues(adata, modality, key, **options)
-    counts = np.array([[np.sum(~np.isnan(p)), np.sum(p < alpha), np.sum(qvalues(p) < alpha)] for p in shuffles])
+        check_choice("shuffle", shuffle, ("pseudotime", "labels"))
+    alpha, n_shuffles = check_fraction("alpha", alpha), check_integer("n_shuffles", n_shuffles, 1, MAX_SHUFFLES)
+    again = _AGAIN[tool](adata, modality, key)
+    shuffles = Shuffles(again.observations, again.tested, shuffle)
+    designs, n_distinct = shuffles.draw(n_shuffles, again.design, np.random.default_rng(rng))
+
+    tests = again.tests(designs, runner, scratch)
+    counts = [[np.sum(~np.isnan(p)), np.sum(p < alpha), np.sum(q < alpha)] for p, q in tests]
     table = pd.DataFrame(counts, columns=["n_tested", "false_positive_rate", "n_calls"]).rename_axis("shuffle")
     table["false_positive_rate"] /= table["n_tested"]
-    logger.info("On shuffled data, %.1f%% of p-values are below %g.", 100 * table["false_positive_rate"].mean(), alpha)
+    table.attrs["n_distinct"] = n_distinct
+    logger.info(
+        "In %d of %.4g distinct shuffles, %.1f%% of p-values are below %g.",
+        *(len(table), n_distinct, 100 * table["false_positive_rate"].mean(), alpha),
+    )
+    if n_distinct < FEW_SHUFFLES:
+        logger.warning(
+            "Only %d distinct shuffles exist for this design, too few to show whether its p-values hold. They cannot "
+            "reveal a chance difference between the true groups.",
+            n_distinct,
+        )
     return table

@@ -7,16 +7,17 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from .._core.access import Data, Mask, modality_of
+from .._core.access import Data, Mask, mask_of, modality_of
 from .._core.checks import Seed, check_integer, storable_seed
 from .._core.counts import METHYLATED, TOTAL, open_source
 from .._core.design import as_keys
 from .._core.files import StrPath
+from .._core.observations import Keys, Observations
 from .._core.runner import Runner
 from .._genome.annotation import overlapping_names
 from .._genome.coordinates import MAX_POSITION
 from .._genome.sites import refuse_other_genome
-from .._scan.design import read_design
+from .._scan.design import make_design
 from .._scan.model.settings import MAX_PERMUTATIONS, MAX_SITES, Settings
 from .._scan.run import run_scan
 from .._scan.stored import claim, region_table, write_scan
@@ -137,21 +138,21 @@ def scan(
         seed=storable_seed(rng),
     )
     met, runner = modality_of(adata, modality), Runner(n_jobs, client, progress)
-    keys: dict[str, Any] = {"pseudotime_key": pseudotime_key, "groupby": groupby, "sample_key": sample_key}
-    design = read_design(adata, modality, **keys, covariates=as_keys(covariates), mask_obs=mask_obs, mask_var=mask_var)
+    keys = Keys(pseudotime_key, groupby, sample_key=sample_key, covariates=as_keys(covariates))
+    observations = Observations.of(adata, modality, keys, mask_obs)
+    design = make_design(met, observations, mask_of(adata, modality, mask_var, "var"))
     claim(met, key_added, design)
     features = None if annotation is None else read_regions(annotation)
     if features is not None:
         refuse_other_genome(design.sites, features, "the annotation")
 
     layers: dict[str, Any] = {"methylated_layer": methylated_layer, "total_layer": total_layer}
-    with open_source(met, design.rows, runner, **layers, scratch=scratch, in_order=True) as source:
+    with open_source(met, observations.rows, runner, **layers, scratch=scratch, in_order=True) as source:
         result = run_scan(source, design, settings, runner)
     table = region_table(met, design, result)
     if features is not None:
         table["features"] = pd.Categorical(overlapping_names(table, features))
 
     adata = adata.copy() if copy else adata
-    arguments = keys | layers | {"covariates": as_keys(covariates) or None}
-    write_scan(modality_of(adata, modality), key_added, design, settings, result, table, arguments)
+    write_scan(modality_of(adata, modality), key_added, design, settings, result, table, layers)
     return adata if copy else None

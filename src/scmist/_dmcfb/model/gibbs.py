@@ -9,6 +9,7 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.special import expit, logit
 
+from ..._core.runner import stop_if_cancelled
 from .basis import ORDER, Basis
 from .cohort import Cohort
 from .terms import Posterior, Priors, Reads
@@ -55,6 +56,7 @@ class _Chain:
         """Whether the last sweep found the mode of every conditional."""
 
     def sweep(self) -> None:
+        stop_if_cancelled()
         self.at_modes = True
         for term in range(len(self.shared)):
             self.draw_shared_curve(term)

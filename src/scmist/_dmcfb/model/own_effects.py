@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse, special
 
+from ..._stats.score_test import normal_score
 from .basis import REACH, Basis
-from .spread import normal_score
 
 OWN_EFFECT_RATE = 5e-4
 """How often chance alone may part a site from its neighbours: a departure of 3.5 standard errors, for one contrast."""

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..._stats.dispersion import level_variance
 from .basis import LONGEST_STEP, Basis
 
 DISTANT_PAIR = 1e-4
@@ -37,7 +38,7 @@ def read_variance(reads: np.ndarray, overdispersion: np.ndarray | float, duplica
 
     After the first, it takes `duplication` reads to see one more molecule, and molecules are beta-binomial.
     """
-    return overdispersion + (1 - overdispersion) * duplication / (reads + (duplication - 1))
+    return level_variance(duplication / (reads + (duplication - 1)), overdispersion)
 
 
 def pooled_level(methylated: np.ndarray, total: np.ndarray) -> np.ndarray:

@@ -7,16 +7,12 @@ own in each band of methylation levels, since reads near 0 and 1 scatter in othe
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
+from ..._stats.dispersion import PRIOR_DFS, fit_scaled_f
 from .comparison import Comparison
 
 BANDS = np.array([0.01, 0.05, 0.15])
 """Values of p (1 − p) that divide the bands: levels of about 1%, 5% and 18%, or as far from 100%."""
-PRIOR_DFS = np.geomspace(2.5, 200, 14)
-USUAL_DF = 12.0
-"""With a spread of 1, the centre of a weak prior that settles a band with few places."""
-N_BISECTIONS = 12
 MOST_RESIDUALS = 4000
 
 
@@ -56,15 +52,6 @@ class SpreadPrior(NamedTuple):
         return spread, np.minimum(df + comparison.df, tail_df / (comparison.imbalance + 1e-9))
 
 
-def normal_score(t: np.ndarray, df: np.ndarray) -> np.ndarray:
-    """Return the normal deviate with the tail probability of Student's t, by Hill's series (Algorithm 395, 1970)."""
-    a = df - 0.5
-    b = 48 * a * a
-    y = a * np.log1p(t * t / df)
-    series = (((-0.4 * y - 3.3) * y - 24) * y - 85.5) / (0.8 * y * y + 100 + b) + y + 3
-    return np.copysign((series / b + 1) * np.sqrt(y), t)
-
-
 def has_replicates(comparison: Comparison) -> np.ndarray:
     """Return whether the residuals show how much each contrast varies at each site."""
     return np.isfinite(comparison.variance) & (comparison.df > 0.9)
@@ -79,23 +66,3 @@ def _tail_df(residual: np.ndarray, freedom: np.ndarray) -> float:
     ratios = (own * df / (np.maximum(squares - own, 0) + usual))[usable]
     ratios = ratios[:: len(ratios) // MOST_RESIDUALS + 1]
     return fit_scaled_f(ratios, np.ones(len(ratios)))[1]
-
-
-def fit_scaled_f(spread: np.ndarray, df: np.ndarray) -> tuple[float, float]:
-    """Return the most probable scale and denominator's freedom of an F distribution.
-
-    For each of `PRIOR_DFS`, the slope in the log of the scale falls steadily, so bisection always finds its root.
-    """
-    if len(spread) == 0:
-        return 1.0, USUAL_DF
-    prior_df, squares = PRIOR_DFS[:, None], df * spread
-    log_scale, step = np.zeros(prior_df.shape), 3.0
-    for _ in range(N_BISECTIONS):
-        slope = (df + prior_df) * squares / (squares + prior_df * np.exp(log_scale)) - df
-        log_scale += step * np.sign(slope.sum(axis=1, keepdims=True) / 2 - 4 * log_scale)
-        step /= 2
-    prior_squares = prior_df * np.exp(log_scale)
-    density = -df / 2 * np.log(prior_squares) - (df + prior_df) / 2 * np.log1p(squares / prior_squares)
-    density += special.gammaln((df + prior_df) / 2) - special.gammaln(prior_df / 2)
-    best = np.argmax(density.sum(axis=1) - 2 * log_scale[:, 0] ** 2 - np.log(PRIOR_DFS / USUAL_DF) ** 2 / 2)
-    return float(np.exp(log_scale[best, 0])), float(PRIOR_DFS[best])

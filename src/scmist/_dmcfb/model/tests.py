@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from ..._stats.score_test import normal_score, without_skew
 from .basis import Basis
 from .cohort import Cohort
 from .comparison import Comparison, Responses, compare
@@ -12,7 +13,7 @@ from .edges import within_edges
 from .own_effects import own_effects
 from .residuals import Residuals
 from .settings import Parameters
-from .spread import SpreadPrior, normal_score
+from .spread import SpreadPrior
 
 SECOND_LOOK = 8.0
 """The factor on the p-value of a site that is tested alone, which pays for giving each site two chances."""
@@ -81,15 +82,6 @@ def site_tests(
     constant = (residuals.level == 0) | (residuals.level == 1)
     z[constant], determined[constant] = 0, True
     return Tests(np.where(testable & determined, z, np.nan), estimate, spread, own, constant, windows.comparison)
-
-
-def without_skew(t: np.ndarray, skewness: np.ndarray) -> np.ndarray:
-    """Shrink statistics that lie in their long tail, to the root of the deviance of a Poisson count as skewed.
-
-    One methylated read among hundreds lies many standard errors from its mean, yet is no surprise.
-    """
-    excess = np.maximum(t * skewness, 1e-4)
-    return t * np.sqrt(2 * ((1 + excess) * np.log1p(excess) - excess)) / excess
 
 
 def second_look(z: np.ndarray) -> np.ndarray:

@@ -91,7 +91,7 @@ def _look_up(wanted: pd.Index, names: pd.Index, symbols: pd.Index) -> np.ndarray
 def shared_cells(fit: MistFit, design: Design, other: AnnData, name: str) -> tuple[np.ndarray, Cells]:
     """Return the positions in the other modality of the fit's cells that it has, and those cells on the fit's clock."""
     positions = pd.Series(np.arange(other.n_obs, dtype=float), other.obs_names)
-    rows = align(positions, fit.adata.obs_names, f"Modality {name!r}").to_numpy()[design.rows]
+    rows = align(positions, fit.adata.obs_names, f"Modality {name!r}").to_numpy()[design.observations.rows]
     shared = ~np.isnan(rows)
     cells = replace(design.cells, time=fit.clock.to_model(design.pseudotime))
     sizes = dict(zip(design.groups, cells.membership[shared].sum(axis=0), strict=True))

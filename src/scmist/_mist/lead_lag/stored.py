@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..._core.multiplicity import qvalues
 from ..._core.results import Result, Stored, records_of
+from ..._stats.multiplicity import qvalues
 from ..model import lag_timing
 from ..model.lag_timing import TIMED, Timing
 from ..model.lags import Fitted, lags

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..._core.multiplicity import simes
+from ..._stats.multiplicity import simes
 from .algebra import invert
 from .basis import Basis
 from .convergence import rhat_and_ess

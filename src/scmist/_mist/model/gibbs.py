@@ -14,10 +14,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._core.jit import inlined, kernel
+from ..._core.runner import stop_if_cancelled
 from .variates import exponentials, fill_gammas, normal
 
 # Bounds on λ², τ² and a step's variance, far beyond anything that changes a curve, which keep the factorisation exact.
 TINY, HUGE = 1e-12, 1e12
+SWEEPS_AT_ONCE = 500
+"""Ctrl-C is heard between calls of the kernel."""
 
 
 class Horseshoe(NamedTuple):
@@ -89,7 +92,10 @@ def sample(
     """Advance the chains, and fill (problems, coefficients or strata, chains, draws) with their draws."""
     band, vector, n_lanes = terms.precision.shape, state.beta.shape, len(state.stream)
     shapes = band, vector, (len(state.tau2), *vector), band, state.inverse_lambda2.shape, vector, vector, (3, n_lanes)
-    _sample(prior, terms, state, _Work(*map(_aligned_zeros, shapes)), n_warmup, betas, sigma2s)
+    work, n_draws = _Work(*map(_aligned_zeros, shapes)), betas.shape[3]
+    for first in range(-n_warmup, n_draws, SWEEPS_AT_ONCE):
+        stop_if_cancelled()
+        _sample(prior, terms, state, work, (first, min(first + SWEEPS_AT_ONCE, n_draws)), betas, sigma2s)
 
 
 def _aligned_zeros(shape: tuple[int, ...]) -> np.ndarray:
@@ -101,10 +107,16 @@ def _aligned_zeros(shape: tuple[int, ...]) -> np.ndarray:
 
 @kernel
 def _sample(
-    prior: Horseshoe, terms: Gaussian, state: State, work: _Work, n_warmup: int, betas: np.ndarray, sigma2s: np.ndarray
+    prior: Horseshoe,
+    terms: Gaussian,
+    state: State,
+    work: _Work,
+    draws: tuple[int, int],
+    betas: np.ndarray,
+    sigma2s: np.ndarray,
 ) -> None:
-    for draw in range(-n_warmup, betas.shape[3]):
-        if draw == -n_warmup or len(state.sigma2):
+    for draw in range(draws[0], draws[1]):
+        if draw == draws[0] or len(state.sigma2):
             _combine(prior, terms, state, work)
         _draw_beta(prior, terms.reach, state, work)
         for curve in range(len(state.tau2)):

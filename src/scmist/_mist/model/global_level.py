@@ -16,7 +16,7 @@ from scipy import sparse
 from scipy.special import fdtrc, softmax
 
 from ..._core.jit import kernel
-from ..._core.modes import nearness_of
+from ..._stats.global_level import nearness_of
 from .algebra import Stack, inner, invert, row_products, times
 from .basis import LEVEL_SD, TREND_SD, Spline
 from .donors import DonorPrior

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri
 
-from ..._core.multiplicity import two_sided
+from ..._stats.multiplicity import two_sided
 from .algebra import Stack
 from .clock import Clock
 from .entries import Observed

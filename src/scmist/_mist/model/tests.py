@@ -13,6 +13,7 @@ from __future__ import annotations
 import numpy as np
 from scipy.special import chdtrc
 
+from ..._stats.multiplicity import cauchy_combination
 from .algebra import solve, times
 from .donors import INTERPOLATION, KNOTS
 from .entries import Entries
@@ -56,13 +57,6 @@ def pvalues(entries: Entries, hypothesis: Hypothesis, pilot: Pilot) -> tuple[np.
         weights = np.r_[np.ones(len(question.nested)), np.ones(question.n_pulses) / max(question.n_pulses, 1)]
         columns.append(cauchy_combination(each, weights / weights.sum()))
     return np.column_stack(columns), mode.converged
-
-
-def cauchy_combination(pvalues: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Join each row's p-values, however they depend on each other (Liu and Xie 2020). The weights sum to 1."""
-    # A p-value of 1 would outweigh any evidence from the others.
-    cotangent = times(1 / np.tan(np.pi * np.clip(pvalues, 1e-300, 0.99))[:, None], weights)[:, 0]
-    return np.arctan2(1, cotangent) / np.pi
 
 
 def _linear_model(entries: Entries, hypothesis: Hypothesis, mode: Mode) -> tuple[Quadratic, Quadratic]:

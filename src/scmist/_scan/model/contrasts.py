@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.stats import rankdata
 
+from ..._stats.exchange import donor_means, shuffled_columns
+
 N_COSINES = 4
 CHANGE_SD = 0.12
 """The prior spread of the slowest cosine's amplitude, in methylation units. The k-th has 1 / k of it."""
@@ -89,8 +91,8 @@ def compare(
                 break
         return len(designs) - before
 
-    add_nulls(lambda: _shuffled(pattern, cells.donor, rng), n_null)
-    within, n_donors = designs[0] - _donor_means(designs[0], cells.donor)[cells.donor], cells.donor.max() + 1
+    add_nulls(lambda: shuffled_columns(pattern, cells.donor, rng), n_null)
+    within, n_donors = designs[0] - donor_means(designs[0], cells.donor)[cells.donor], cells.donor.max() + 1
     is_crossed = n_donors > 1 and (weight @ within**2).sum() > MIN_WITHIN * spread.sum()
     n_reversals = add_nulls(
         lambda: within * rng.choice([-1, 1], (n_donors, 1))[cells.donor], MAX_REVERSALS * is_crossed
@@ -116,20 +118,6 @@ def _thinned(
     thinned = basis.copy()
     thinned[rng.permutation(movable)[: max(n_surplus, 0)]] = basis[~member][0]
     return thinned
-
-
-def _donor_means(columns: np.ndarray, donor: np.ndarray) -> np.ndarray:
-    sums = np.zeros((donor.max() + 1, columns.shape[1]))
-    np.add.at(sums, donor, columns)
-    return sums / np.bincount(donor)[:, None]
-
-
-def _shuffled(columns: np.ndarray, donor: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Shuffle the donors' means among the donors, and the rest among the cells of each donor."""
-    means = _donor_means(columns, donor)
-    within = np.empty_like(columns)
-    within[np.argsort(donor, kind="stable")] = (columns - means[donor])[np.lexsort([rng.random(len(donor)), donor])]
-    return within + rng.permutation(means)[donor]
 
 
 def variability(n_cells: int, n_null: int, rng: np.random.Generator) -> Contrast:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
-from ..._core.modes import nearness_of
+from ..._stats.global_level import nearness_of
 from .residuals import VARIANCE_FLOOR, Calls, residuals_of
 
 TILE_SITES, TILE_CALLS = 32, 60

@@ -13,6 +13,7 @@ import numpy as np
 
 from ...._core.jit import kernel
 from ...._core.vector_math import exp, log
+from ...._stats.dispersion import level_variance
 from ..entries import Entries
 from ..layout import Layout
 from .base import Augmentation, Dispersion, Family, Terms, per_entry
@@ -123,7 +124,7 @@ def _with_weights(entries: Entries, layout: Layout, rho: np.ndarray) -> Entries:
 @kernel
 def _weigh(noise: np.ndarray, rho: np.ndarray) -> None:
     for j in range(len(rho)):
-        rho[j] = 1 / (noise[j] + rho[j] * (1 - noise[j]))
+        rho[j] = 1 / level_variance(noise[j], rho[j])
 
 
 @kernel

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import false_discovery_control
 
-from scmist._core.multiplicity import qvalues
+from scmist._stats.multiplicity import qvalues
 
 
 @given(st.lists(st.floats(0, 1) | st.sampled_from([0, 0.01, 1, np.nan]), max_size=60))

@@ -1,0 +1,94 @@
+"""What may be shuffled, and how many distinct shuffles there are.
+
+Observations of one donor are not exchangeable with another's. So a variable's part between donors moves with whole
+donors, and the rest moves within each. `donor` numbers the donors from 0, and is None for independent observations.
+"""
+
+from collections import Counter
+from collections.abc import Iterable
+from math import lgamma
+
+import numpy as np
+from scipy.stats import rankdata
+
+N_TIME_WINDOWS = 40
+
+
+def within(strata: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Return a random permutation under which every observation stays in its stratum."""
+    permutation = np.empty(len(strata), dtype=np.int64)
+    permutation[np.argsort(strata, kind="stable")] = np.lexsort([rng.random(len(strata)), strata])
+    return permutation
+
+
+def at_one_time(time: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Return a permutation among cells at about one time, which keeps a trunk and its branches where they are."""
+    return within(rankdata(time, method="min") * N_TIME_WINDOWS // (len(time) + 1), rng)
+
+
+def shuffled_values(values: np.ndarray, donor: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
+    """Shuffle labels, or a variable of samples.
+
+    A donor's observations that share a value stay together as a *unit*. Donors with as many units swap their values,
+    and deal them out to their units at random.
+    """
+    owner, value, unit = _units(values, donor)
+    sizes = np.bincount(owner)
+    first = np.cumsum(sizes) - sizes
+    return value[first[within(sizes, rng)][owner] + within(owner, rng) - first[owner]][unit]
+
+
+def count_shuffles(values: np.ndarray, donor: np.ndarray | None, *, are_labels: bool) -> float:
+    """Return how many results of `shuffled_values` differ from the truth and each other. Renamed labels do not."""
+    owner, value, _ = _units(values, donor)
+    held = [tuple(own.tolist()) for own in np.split(value, np.cumsum(np.bincount(owner))[:-1])]
+    log_count = _log_factorials(Counter(map(len, held)).values()) - _log_factorials(Counter(held).values())
+    log_count += _log_factorials(map(len, held))
+    if are_labels:
+        # Labels that are held equally often, by donors of each size, can trade names.
+        sizes = np.bincount(owner)[owner]
+        log_count -= _log_factorials(Counter(np.sort(sizes[value == v]).tobytes() for v in np.unique(value)).values())
+    with np.errstate(over="ignore"):
+        return float(np.rint(np.exp(log_count)) - 1)
+
+
+def partition(labels: np.ndarray) -> bytes:
+    """Return what labels have in common with any renaming of them."""
+    _, first, which = np.unique(labels, return_index=True, return_inverse=True)
+    return first[which].tobytes()
+
+
+def shuffled_times(time: np.ndarray, donor: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
+    """Shuffle cells' times. Each donor takes another's spread of times, which breaks a trend between them too."""
+    if donor is None:
+        return rng.permutation(time)
+    members, shuffled = [np.flatnonzero(donor == each) for each in range(donor.max() + 1)], np.empty_like(time)
+    for own, other in zip(members, rng.permutation(len(members)), strict=True):
+        quantiles = (rng.permutation(len(own)) + 0.5) / len(own)
+        shuffled[own] = np.quantile(time[members[other]], quantiles, method="inverted_cdf")
+    return shuffled
+
+
+def shuffled_columns(columns: np.ndarray, donor: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Shuffle the columns of a design: the donors' means among the donors, and the rest within each."""
+    means = donor_means(columns, donor)
+    return (columns - means[donor])[within(donor, rng)] + rng.permutation(means)[donor]
+
+
+def donor_means(columns: np.ndarray, donor: np.ndarray) -> np.ndarray:
+    """Return (donors, columns)."""
+    sums = np.zeros((donor.max() + 1, columns.shape[1]))
+    np.add.at(sums, donor, columns)
+    return sums / np.bincount(donor)[:, None]
+
+
+def _units(values: np.ndarray, donor: np.ndarray | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return each unit's donor, ascending, and its value; and each observation's unit."""
+    donor = np.arange(len(values)) if donor is None else donor
+    pairs = np.column_stack([donor, np.unique(values, return_inverse=True)[1]])
+    _, first, unit = np.unique(pairs, axis=0, return_index=True, return_inverse=True)
+    return donor[first], values[first], unit.ravel()
+
+
+def _log_factorials(counts: Iterable[int]) -> float:
+    return sum(lgamma(count + 1) for count in counts)
