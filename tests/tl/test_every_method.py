@@ -2,6 +2,7 @@
 
 import signal
 import threading
+from math import comb
 
 import anndata
 import numpy as np
@@ -19,7 +20,7 @@ def cohort():
 
 @pytest.fixture(scope="module")
 def sites():
-    return simulate_genome(200, 4000)
+    return simulate_genome(300, 20_000)
 
 
 def test_two_against_two_have_two_shuffles_and_each_runs_once(cohort, caplog):
@@ -41,7 +42,7 @@ def test_null_check_serves_regions_of_cohorts(cohort):
     found, given = (tl.null_check(fitted, key=key, n_shuffles=3) for key in ("dmrs", "given"))
     assert found["n_calls"].median() == given["n_calls"].median() == 0
     assert set(given["n_tested"]) == {4}
-    assert found.attrs["n_distinct"] > 1000
+    assert found.attrs["n_distinct"] == comb(12, 6) / 2 - 1
 
 
 def test_null_check_and_info_serve_the_scan(sites):
@@ -122,11 +123,11 @@ def test_ctrl_c_ends_a_sampler_in_the_middle_of_a_block(cohort, monkeypatch, mod
             raise
 
     monkeypatch.setattr(f"scmist.{module}.model.gibbs.stop_if_cancelled", interrupting)
-    options = {"method": "exact", "n_draws": 100_000, "n_jobs": 1}
+    options = {"method": "exact", "n_draws": 10_000, "n_jobs": 1}
     fit, data, key = (
         (tl.dmcfb, cohort, "group") if module == "_dmcfb" else (tl.mist, simulate_trajectory(100, 1), "pseudotime")
     )
     with pytest.raises(KeyboardInterrupt):
         fit(data, key, **options)
-    assert stopped.wait(60)
+    assert stopped.wait(30)
     assert not {"mist", "dmcfb"} & set(data.uns)

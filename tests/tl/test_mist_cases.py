@@ -26,7 +26,7 @@ def small():
 def test_cells_without_a_finite_time_count_as_removed(small, assert_same_results, caplog):
     small.obs.loc[small.obs_names[[3, 50, 51, 299]], "pseudotime"] = [np.inf, np.nan, -np.inf, np.nan]
     result, finite = fitted(small), np.isfinite(small.obs["pseudotime"])
-    assert "Leaving out 4 cells" in caplog.text
+    assert "Leaving out 4 observations" in caplog.text
     assert_same_results(result, fitted(small[finite]))
     assert result.obs["mist_time"].notna().tolist() == result.obs["mist_group"].notna().tolist() == finite.tolist()
 
@@ -143,7 +143,7 @@ def test_any_labels_survive_a_file(small, labels, suffix, tmp_path):
 def test_cells_without_a_label_are_left_out(small, assert_same_results, caplog):
     small.obs["kind"] = np.tile(["a", "b", None], 100)
     assert_same_results(fitted(small, groupby="kind"), fitted(small[small.obs["kind"].notna()], groupby="kind"))
-    assert "Leaving out 100 cells with no label" in caplog.text
+    assert "Leaving out 100 observations with no label" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -170,4 +170,6 @@ class Observations:
 def _variable(values: pd.Series, categorical: Collection[str] | None) -> Variable:
     if categorical is None:
         return variable_of(values)
-    return subjects_of(values) if values.name in categorical else variable_of(values.astype(object).astype(float))
+    if values.name in categorical:
+        return subjects_of(values)
+    return variable_of(values.astype(float) if pd.api.types.is_integer_dtype(values) else values)

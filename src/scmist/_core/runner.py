@@ -9,7 +9,7 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -87,7 +87,7 @@ class Runner:
                     running.extend(map(submit, islice(waiting, max(0, 3 * self.n_workers - len(running)))))
                     if not running:
                         return
-                    result = running[0].result()
+                    result = _awaited(running[0])
                     running.popleft()
                     bar.update()
                     yield result
@@ -119,6 +119,14 @@ class Runner:
         # Scattered data dies with its worker. The result of a task is computed again.
         job = client.submit(_Job(function, shared).itself, pure=False)
         yield lambda item: client.submit(_Job.run, job, _Item(item), pure=False)
+
+
+def _awaited(future: Any) -> Any:
+    """Wait in short steps. On Windows, and once polars is imported, Ctrl-C does not break into an endless wait."""
+    while not future.done():
+        with suppress(TimeoutError):
+            future.exception(timeout=0.2)
+    return future.result()
 
 
 class _Item:

@@ -181,7 +181,7 @@ class DmcfbFit(Stored):
         terms = read_formula(spelled, "design") if spelled else [tested, *((name,) for name in covariates)]
         keys = Keys(sample_key=record.get("sample_key"), covariates=[*tested, *covariates] if spelled else covariates)
         fitted = np.isin(np.arange(self.adata.n_obs), rows)
-        observations = Observations.of(data, modality, keys, fitted, record.get("categorical"))
+        observations = Observations.of(data, modality, keys, fitted, record.get("categorical", ()))
         if not spelled:
             observations = observations.with_variable(tested[0], labels.remove_unused_categories())
         return make_design(in_order(observations), terms, tested, spelled, self.sites())
