@@ -50,7 +50,7 @@ def test_qvalues_are_the_share_of_false_regions():
 
 def test_a_clear_region_is_significant_even_if_the_null_has_no_runs():
     _, qvalue = search(np.repeat([0.0, 9, 0], 20), np.zeros((60, 20), dtype=np.int8), np.full(60, 10.0))
-    assert qvalue[0] < 1e-4
+    assert qvalue[0] == 1 / 20
 
 
 @pytest.mark.parametrize("size", [1, 16, 100])

@@ -26,6 +26,8 @@ def test_dmcfb(version):
     sites = get.dmc_table(adata)
     np.testing.assert_allclose(sites[["difference", "lower", "upper", "qvalue"]], adata.uns["expected"], rtol=1e-5)
     tl.dmrs(adata, key_added="again")
-    stored, again = (get.dmr_table(adata, key=key)[["start", "end", "qvalue"]] for key in ("dmrs", "again"))
+    stored, again = (get.dmr_table(adata, key=key) for key in ("dmrs", "again"))
     assert len(stored) == 1
-    np.testing.assert_allclose(stored, again, rtol=1e-5)
+    assert stored["qvalue"][0] == pytest.approx({1: 1.998765e-10, 2: 2.757213e-7}[version], rel=1e-5)
+    np.testing.assert_allclose(*(table[["start", "end", "score"]] for table in (stored, again)), rtol=1e-5)
+    assert again["qvalue"][0] == 1 / adata.varm["dmcfb_null"].shape[1]

@@ -251,7 +251,7 @@ def test_the_neural_stem_cells_are_the_published_calls(stem_cells, real_data, mo
 
 @pytest.mark.parametrize(("key", "sign"), [("ptime", -1), ("ptime2", 1), (None, 1)])
 def test_the_authors_region_is_the_best_in_neural_stem_cells(stem_cells, key, sign):
-    best = scan(stem_cells["met"].copy(), key).iloc[0]
+    best = scan(stem_cells["met"].copy(), key, n_permutations=None).iloc[0]
     shared = min(best["end"], 8_659_055) - max(best["start"], 8_653_165)
     assert shared > 0.6 * (8_659_055 - 8_653_165)
     assert sign * best["difference"] > 0.2

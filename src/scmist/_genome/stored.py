@@ -9,7 +9,7 @@ import pandas as pd
 from .._core.access import Data, modality_of
 from .._core.checks import check_fraction
 from .._core.results import Stored, find_result, read_table, signed_contrasts
-from .._stats.multiplicity import signed_z
+from .._stats.multiplicity import signed_z, without_ties
 
 
 def directions(difference: np.ndarray) -> pd.Categorical:
@@ -42,10 +42,6 @@ class StoredRegions(Stored):
         if check_fraction("min_difference", min_difference):
             table = table[table["difference"].abs() >= min_difference]
         table = best_first(table)
-        if self.record.get("signed", True):
-            difference, pvalue = table["difference"].to_numpy(), table["pvalue"].to_numpy(dtype=float)
-            table.insert(table.columns.get_loc("difference") + 1, "direction", directions(difference))
-            table.insert(table.columns.get_loc("pvalue"), "z", signed_z(pvalue, difference))
         table.attrs = self.notes
         return table
 
@@ -55,10 +51,21 @@ class StoredRegions(Stored):
         labels = self.contrasts if contrast is None or overall is None else [*self.contrasts, overall]
         chosen = signed_contrasts(labels, contrast)
         parts = [_turned(table[table["contrast"] == labels[c]], sign) for c, sign, _ in chosen]
+        if self.record.get("signed", True):
+            parts = [_with_direction(part) for part in parts]
         names = [name for _, _, name in chosen]
         codes = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
         rows = pd.concat(parts).assign(contrast=pd.Categorical.from_codes(codes, names))
         return rows if overall in names else rows.drop(columns="strongest", errors="ignore")
+
+
+def _with_direction(table: pd.DataFrame) -> pd.DataFrame:
+    """Return the rows of one contrast with their `direction` and `z`."""
+    table = table.copy()
+    difference, pvalue, score = (table[name].to_numpy(dtype=float) for name in ("difference", "pvalue", "score"))
+    table.insert(table.columns.get_loc("difference") + 1, "direction", directions(difference))
+    table.insert(table.columns.get_loc("pvalue"), "z", signed_z(without_ties(pvalue, score), difference))
+    return table
 
 
 def _turned(table: pd.DataFrame, sign: int) -> pd.DataFrame:

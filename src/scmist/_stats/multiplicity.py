@@ -3,11 +3,6 @@
 import numpy as np
 from scipy import special
 
-TAIL_SIZE = 50
-"""The number of highest null scores from which an exponential tail is fitted, for scores above them all."""
-TYPICAL_TAIL = 2.0
-"""The scale of that tail before any null score is seen. It counts as one of them."""
-
 
 def qvalues(pvalues: np.ndarray) -> np.ndarray:
     """Adjust p-values by Benjamini and Hochberg's rule. NaN marks no test: it stays, and is not counted.
@@ -31,6 +26,19 @@ def signed_z(pvalues: np.ndarray, effect: np.ndarray) -> np.ndarray:
     return np.nan_to_num(np.copysign(special.ndtri(np.maximum(pvalues, 1e-300) / 2), effect))
 
 
+def without_ties(pvalues: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Spread equal p-values evenly over the step below them, the highest score lowest. NaN stays.
+
+    P-values that count null draws move in steps, which are no larger than the least of them.
+    """
+    order = np.lexsort([np.abs(scores), pvalues])
+    distinct, first, counts = np.unique(pvalues[order], return_index=True, return_counts=True)
+    steps = np.minimum(np.diff(distinct, prepend=0), distinct[:1])
+    spread = np.empty(len(pvalues))
+    spread[order] = pvalues[order] - (np.arange(len(order)) - first.repeat(counts)) * (steps / counts).repeat(counts)
+    return spread
+
+
 def simes(pvalues: np.ndarray) -> np.ndarray:
     """Combine each row's p-values into one for "any of them", by Simes's rule. NaN marks no test."""
     n_tests = (~np.isnan(pvalues)).sum(axis=1, keepdims=True)
@@ -48,8 +56,9 @@ def against_null(scores: np.ndarray, null_scores: np.ndarray, n_null: int) -> tu
     """Return the p-value and the q-value of each found region.
 
     Scores are positive, and higher is better. `null_scores` pools the regions found in `n_null` null genomes.
+    The region itself counts as one of the null's (Phipson and Smyth 2010), so the best k have q ≥ 1 / (k `n_null`).
     """
-    exceeding = _exceedances(scores, np.sort(null_scores))
+    exceeding = 1.0 + len(null_scores) - np.searchsorted(np.sort(null_scores), scores)
     pvalue = exceeding / (max(len(null_scores), n_null) + 1)
     return pvalue, np.maximum(qvalues_of(scores, exceeding / n_null), pvalue)
 
@@ -60,11 +69,3 @@ def qvalues_of(scores: np.ndarray, by_chance: np.ndarray) -> np.ndarray:
     qvalue = np.empty(len(scores))
     qvalue[order] = np.minimum.accumulate(by_chance[order] / np.arange(len(scores), 0, -1)).clip(max=1)
     return qvalue
-
-
-def _exceedances(scores: np.ndarray, null_scores: np.ndarray) -> np.ndarray:
-    """Return one more than the number of sorted null scores at or above each score, decaying past the highest."""
-    counts = 1.0 + len(null_scores) - np.searchsorted(null_scores, scores)
-    tail = np.append(0, null_scores)[-TAIL_SIZE - 1 :]
-    scale = ((tail - tail[0]).sum() + TYPICAL_TAIL) / len(tail)
-    return counts * np.exp(-np.maximum(scores - tail[-1], 0) / scale)

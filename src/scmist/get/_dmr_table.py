@@ -55,10 +55,11 @@ def dmr_table(
     ``score``, ``pvalue``, ``qvalue``
         The signed strength of the region, and its test. DMCFB's score is the summed excess of z-scores over the
         threshold, divided by the root of ``n_sites``, or the mean z-score of a given region.
-        A scan's is the root of twice its log Bayes factor.
+        A scan's is the root of twice its log Bayes factor. A search's p-value counts the null regions that are as
+        strong, so all regions above the best of those share the least p-value, and are ranked by their scores.
     ``z``
-        The p-value as a z-score with the sign of ``difference``. It is never missing or infinite, so tools for
-        enrichment such as decoupler take it as it is.
+        The p-value as a z-score with the sign of ``difference``, with ties broken by the score. It is never missing or
+        infinite, so tools for enrichment such as decoupler take it as it is.
     ``strongest``
         For ``"any"``, the contrast that the row describes.
     ``name``
