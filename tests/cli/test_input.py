@@ -45,6 +45,18 @@ def test_columns_of_a_mudata_are_fitted_as_declared_and_saved_as_they_were(adata
     assert_same_results(scmist.tl.mist(adata, "pseudotime", covariates=["plate", "dose"], copy=True), saved["met"])
 
 
+def test_fates_are_found_in_the_mudatas_own_obsm(tmp_path, monkeypatch, assert_same_results):
+    monkeypatch.chdir(tmp_path)
+    met = scmist.datasets.simulate_trajectory(200, 2, n_lineages=2)
+    mdata = mudata.MuData({"rna": anndata.AnnData(np.ones((200, 1)), obs=met.obs[::-1][[]]), "met": met})
+    mdata.obsm["f"] = met.obsm.pop("fates").loc[mdata.obs_names].to_numpy()
+    mdata.write("in.h5mu")
+    result = mist("in.h5mu", "--modality", "met", "--pseudotime", "pseudotime", "--lineage-key", "f")
+    assert result.exit_code == 0, result.output
+    scmist.tl.mist(mdata, "pseudotime", lineage_key="f", modality="met")
+    assert_same_results(met, mudata.read_h5mu("in_mist.h5mu")["met"])
+
+
 def test_columns_of_a_sample_sheet_are_saved_as_they_were(adata):
     adata.obs["donor"] = [np.nan, *[101.0] * 119]
     columns = Columns(None, categorical=("plate", "donor"), continuous=("dose",))

@@ -49,8 +49,22 @@ def test_lineages_keep_their_names_in_memory_on_disk_and_lazily(layout, tmp_path
         np.testing.assert_allclose(table, FATES)
 
 
+@given(st.permutations(range(3)))
+def test_cellranks_columns_are_named_by_where_their_terminal_cells_end(order):
+    adata = cells({"term_states_fwd": STATES}, obsm={"lineages_fwd": FATES[:, order]})
+    np.testing.assert_allclose(read(adata, "lineages_fwd")[NAMES], FATES)
+    np.testing.assert_allclose(read_fates(adata[[0, 1, 3]], None, "lineages_fwd", [0]).max(axis=0)["Mesoderm"], 0.5)
+
+
+@pytest.mark.parametrize(("ectoderm", "first"), [([0.9, 0.1], "Endoderm"), ([1, 0], "Ectoderm, Endoderm")])
+def test_cellrank_may_have_left_a_state_out_or_joined_two(ectoderm, first):
+    fates = np.array([[0.5, 0.5], [0, 1], ectoderm, [1, 0]])
+    table = read(cells({"term_states_fwd": STATES}, obsm={"lineages_fwd": fates}), "lineages_fwd")
+    assert list(table.columns) == [first, "Mesoderm"]
+
+
 def test_an_array_gives_its_own_names_or_else_is_numbered():
-    adata = cells({"term_states_fwd": pd.Categorical(list("wxyz"))}, obsm={"lineages_fwd": FATES})
+    adata = cells(obsm={"lineages_fwd": FATES})
     assert list(read(adata, "lineages_fwd").columns) == ["lineage 1", "lineage 2", "lineage 3"]
     adata.obsm["lineages_fwd"] = FATES.view(NamedArray)
     assert list(read(adata, "lineages_fwd").columns) == NAMES

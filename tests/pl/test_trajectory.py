@@ -6,7 +6,7 @@ from anndata import AnnData
 from matplotlib.colors import to_hex
 from scipy.special import expit
 
-from scmist import get, pl, tl
+from scmist import datasets, get, io, pl, pp, tl
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore:.*var_names")
 STAGES = ["E4.5", "E5.5", "E6.5", "E7.5"]
@@ -67,3 +67,40 @@ def test_the_trunk_is_drawn_once_and_the_branches_start_at_its_end(counts_along)
     for line, (_, curve) in zip(branches, get.curves(adata, "f0").groupby("group"), strict=True):
         assert line.get_xdata()[0] == trunk.get_xdata()[-1]
         np.testing.assert_allclose(line.get_ydata(), curve["level"][-len(line.get_ydata()) :])
+
+
+def test_two_modalities_get_an_axis_each_that_names_what_was_counted(course):
+    acc = AnnData(course["rna"].X / 10, obs=course["rna"].obs, var=course["rna"].var, uns={"context": "GCH"})
+    acc.layers["total"] = np.ones(acc.shape)
+    ax = pl.trajectory(mudata.MuData({**course.mod, "acc": acc}), "f0", modality="met", expression=["acc", "rna"])
+    drawn = {twin.get_ylabel(): twin.lines[0].get_ydata()[-1] for twin in ax.figure.axes[1:]}
+    assert drawn == pytest.approx({"Mean GpC accessibility (acc)": 0.8, "Mean expression (rna)": 8})
+
+
+@pytest.mark.parametrize(
+    ("uns", "words"),
+    [({"context": "GCH"}, "GpC accessibility"), ({"context": "CH"}, "CH meth"), ({"modification": "5hmC"}, "ydroxy")],
+)
+def test_the_axis_names_what_was_counted(course, uns, words):
+    adata = course["met"].copy()
+    adata.uns.update(uns)
+    pp.calculate_qc_metrics(adata)
+    for ax in (
+        pl.trajectory(adata, "f0"),
+        pl.heatmap(adata),
+        pl.heatmap(adata, center=True),
+        pl.volcano(adata),
+        pl.qc(adata),
+    ):
+        assert any(words in each.get_xlabel() + each.get_ylabel() for each in (ax, *ax.child_axes))
+
+
+def test_the_nearest_gene_stays_with_a_region_into_tables_and_plots(tmp_path):
+    sites = datasets.simulate_genome(60, 1000, coverage=0.8)
+    genes = pd.DataFrame({"chrom": "chr1", "start": [0, 10**6], "end": [9, 10**6 + 9], "strand": "+"}, ["Sox2", "Far"])
+    pp.count_regions(sites, get.annotate(sites.uns["truth"][:1], genes)).write_h5ad(tmp_path / "regions.h5ad")
+    adata = io.read_store(tmp_path / "regions.h5ad")
+    tl.mist(adata, "pseudotime", min_cells=5)
+    assert get.dm_table(adata)[["nearest_gene", "annotation"]].to_numpy().tolist() == [["Sox2", "intergenic"]]
+    assert pl.trajectory(adata, "Sox2").get_title().startswith(f"Sox2 ({adata.var_names[0]})")
+    assert pl.heatmap(adata).get_yticklabels()[0].get_text().startswith("Sox2")

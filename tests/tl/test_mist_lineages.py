@@ -208,3 +208,22 @@ def test_designs_that_cannot_be_fitted_are_refused(data, options, message):
     adata.obsm["even"] = np.ones((adata.n_obs, 2))
     with pytest.raises(ValueError, match=message):
         fit(adata, **options)
+
+
+@pytest.mark.parametrize("n_lineages", [2, 3])
+def test_the_lineage_that_is_named_is_the_one_described(n_lineages):
+    adata = simulated(900, 18, n_lineages=n_lineages, changing=1, shared=0, rng=1)
+    fitted = fit(adata)
+    table = scmist.get.dm_table(fitted).loc[adata.var_names]
+    late = adata[adata.obs["pseudotime"] > 0.93]
+    means = late.to_df("true_level").groupby(late.obs["true_lineage"], observed=True).mean()
+    assert (table["lineage"] == "lineage_1").any()
+    for feature, row in table.iterrows():
+        named, other = row["contrast"].split(" vs ")
+        sign = np.sign(means.loc[named, feature] - means.loc[other, feature])
+        assert (named, row["direction"]) == (row["lineage"], "gain" if sign > 0 else "loss")
+        assert np.sign(row["change"]) == np.sign(row["z"]) == np.sign(row["offset"]) == sign
+        for contrast, turn in ((f"{named} vs {other}", 1), (f"{other} vs {named}", -1)):
+            pair = scmist.get.dm_table(fitted, contrast=contrast).loc[feature]
+            assert (pair["change"], "lineage" in pair) == (turn * row["change"], False)
+    np.testing.assert_array_equal(fitted.var["mist_change"], table["change"])

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 Data: TypeAlias = "AnnData | MuData"
 Mask: TypeAlias = "str | np.ndarray | pd.Series | None"
 
-SYMBOL = "gene_symbol"
+SYMBOL, NEAREST_GENE = "gene_symbol", "nearest_gene"
 
 
 def modality_of(data: Data, modality: str | None) -> AnnData:
@@ -146,13 +146,21 @@ def named_features(
     """Return the names of features that are given by name or gene symbol, and the labels to show for them."""
     adata = modality_of(data, modality)
     positions = feature_positions(adata, features, gene_symbols)
-    return adata.var_names[positions], feature_labels(adata, gene_symbols)[positions]
+    names, labels = adata.var_names[positions], feature_labels(adata, gene_symbols)[positions]
+    if gene_symbols is None and _gene_column(adata) == NEAREST_GENE:  # A region is not its gene, and may share it.
+        both = [gene if gene == name else f"{gene} ({name})" for gene, name in zip(labels, names, strict=True)]
+        labels = np.array(both, dtype=object)
+    return names, labels
+
+
+def _gene_column(adata: AnnData) -> str:
+    return NEAREST_GENE if SYMBOL not in adata.var.columns and NEAREST_GENE in adata.var.columns else SYMBOL
 
 
 def feature_labels(adata: AnnData, gene_symbols: str | None = None) -> np.ndarray:
-    """Return each feature's gene symbol, or its name where it has none."""
+    """Return each feature's gene symbol or, without those, its nearest gene; or its name where it has none."""
     names = adata.var_names.to_numpy(dtype=object)
-    key = gene_symbols or SYMBOL
+    key = gene_symbols or _gene_column(adata)
     if key not in adata.var.columns:
         if gene_symbols is None:
             return names

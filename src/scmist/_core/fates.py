@@ -16,6 +16,7 @@ from .text import listing
 
 Key = str | Sequence[str]
 """The name of an entry of `obsm` or of a column of `obs`, or several columns."""
+_ROUNDING = 1e-6
 
 
 def by_lineage(data: Data, modality: str | None, key: Key) -> pd.DataFrame | None:
@@ -87,21 +88,41 @@ def _table(owner: AnnData, name: str) -> pd.DataFrame:
     if hasattr(values, "columns"):
         return in_memory(values).set_axis(owner.obs_names)
     matrix = np.asarray(values).reshape(owner.n_obs, -1)
-    return pd.DataFrame(matrix, owner.obs_names, _names(owner, name, values, matrix.shape[1]))
+    return pd.DataFrame(matrix, owner.obs_names, _names(owner, name, values, matrix))
 
 
-def _names(owner: AnnData, name: str, values: Any, n_lineages: int) -> list[str]:
+def _names(owner: AnnData, name: str, values: Any, matrix: np.ndarray) -> list[str]:
     """Name an array's columns.
 
-    CellRank's array has names until it is saved, and its terminal states keep them. Palantir, if told to save an
-    array, lists them in `uns`.
+    CellRank's array has names until it is saved. Palantir, if told to save an array, lists them in `uns`.
     """
-    terminal = name.replace("lineages_fwd", "term_states_fwd").replace("lineages_bwd", "term_states_bwd")
-    states = pd.Categorical(column_of(owner.obs, terminal)).categories if terminal in owner.obs.columns else ()
-    for names in (getattr(values, "names", ()), plain(owner.uns.get(f"{name}_columns", ())), states):
-        if len(names) == n_lineages:
+    for names in (getattr(values, "names", ()), plain(owner.uns.get(f"{name}_columns", ()))):
+        if len(names) == matrix.shape[1]:
             return list(names)
-    return [f"lineage {i + 1}" for i in range(n_lineages)]
+    terminal = name.replace("lineages_fwd", "term_states_fwd").replace("lineages_bwd", "term_states_bwd")
+    numbered = [f"lineage {i + 1}" for i in range(matrix.shape[1])]
+    if terminal == name or terminal not in owner.obs.columns:
+        return numbered
+    return _by_terminal_states(pd.Categorical(column_of(owner.obs, terminal)), matrix, numbered)
+
+
+def _by_terminal_states(states: pd.Categorical, fates: np.ndarray, numbered: list[str]) -> list[str]:
+    """Name each column for the terminal states whose cells are sure to end in it. Their order says nothing.
+
+    CellRank may have been asked for some of the states only, or for several as one.
+    """
+    means = pd.DataFrame(fates).groupby(states, observed=True).mean().dropna()
+    if means.empty:
+        return numbered
+    peak, height = means.idxmax(axis=1), means.max(axis=1)
+    # The cells of a state that was left out go somewhere too, but less surely than that lineage's own.
+    own = height[(height >= height.groupby(peak).transform("max") - _ROUNDING) & (height > 0.5)].index
+    found = {column: ", ".join(map(str, labels)) for column, labels in own.groupby(peak[own].to_numpy()).items()}
+    # A state without cells, as in a subset, can only have the column that is left.
+    absent = states.categories.difference(means.index)
+    if len(absent) == 1 and len(found) == len(means) == len(numbered) - 1:
+        return [found.get(column, str(absent[0])) for column in range(len(numbered))]
+    return [found.get(column, number) for column, number in enumerate(numbered)]
 
 
 def _as_numbers(table: pd.DataFrame, key: Key) -> pd.DataFrame:

@@ -30,6 +30,7 @@ SCORE_TOOL = "dm_score"
 TRENDS_TOOL = "cluster_trends"
 SIGNIFICANT = 0.05
 GLOBAL_SHIFT = "global_shift"
+_DESCRIBED = ("change", "direction", "offset", "fastest_time", "fastest_time_lower", "fastest_time_upper")
 MAX_DRAWS_BYTES = 8 * 2**30
 
 
@@ -69,6 +70,32 @@ def labelled(results: Results, clock: Clock, contrasts: list[str], *, relative: 
     return results | {name: as_labels(results[name], labels) for name, labels in categories.items() if name in results}
 
 
+def from_lineage(results: Results, lineage: np.ndarray, pairs: list[tuple[int, ...]]) -> Results:
+    """Describe each feature's departing lineage: its curve less that of the lineage from which it differs most.
+
+    The code of a contrast that is turned round lies ``len(pairs)`` after that of the pair.
+    """
+    is_first, is_second = (lineage[:, None] == np.array(pairs)[:, side] for side in (0, 1))
+    rows, own = np.flatnonzero((is_first | is_second).any(axis=1)), is_first | is_second
+    chosen = np.zeros(len(rows), int)
+    if len(pairs) > 1:
+        chosen = np.where(own, results["pair_score"], -np.inf)[rows].argmax(axis=1)
+    described = {name: results[name].copy() for name in ("contrast", *_DESCRIBED)}
+    for name in _DESCRIBED if len(pairs) > 1 else ():
+        described[name][rows] = results[f"pair_{name}"][rows, chosen]
+    described["contrast"][rows] = chosen + len(pairs) * is_first[rows, chosen]
+    turned = rows[is_first[rows, chosen]]
+    described["change"][turned] *= -1
+    described["offset"][turned] *= -1
+    described["direction"][turned] = described["direction"][turned].astype(int) ^ 1  # Opposites lie side by side.
+    return results | described
+
+
+def both_ways(groups: list[str], pairs: list[tuple[int, ...]]) -> list[str]:
+    """Return the labels of the contrasts that `from_lineage` gives."""
+    return [contrast_label(groups, pair[::step]) for step in (1, -1) for pair in pairs]
+
+
 def direction_labels(relative: bool) -> list[str]:
     """Return the label of each direction. Change beyond the genome's may be a loss in a feature that gains."""
     return [f"relative {direction}" if relative else direction for direction in DIRECTIONS]
@@ -97,7 +124,10 @@ def as_result(results: Results, plan: Plan, design: Design, layers: dict[str, st
     decided = np.where(on_way.sum(axis=1) == 1, on_way.argmax(axis=1), -1)
     obs = {"time": by_cell(design.pseudotime), "group": observations.as_labels(decided, design.groups)}
     obs |= {name: by_cell(values) for name, values in _fates(design).items()} | observations.as_slots()
+    described = contrasts
     if "lineage" in results:
+        pairs = [contrast.groups for contrast in plan.contrasts]
+        results, described = from_lineage(results, results["lineage"], pairs), both_ways(design.groups, pairs)
         results["lineage"] = as_labels(results["lineage"], design.groups)
     effects, scales = design.covariates.names, design.covariates.scales
     if settings.adjust_global:
@@ -128,7 +158,7 @@ def as_result(results: Results, plan: Plan, design: Design, layers: dict[str, st
         "donor_prior": asdict(plan.donor_prior) if layout.n_donors else None,
         "loading_sd": plan.curves.regression.frame.loading_sd,
     }
-    return Result(record, obs=obs, **by_place(labelled(results, clock, contrasts, relative=settings.adjust_global)))
+    return Result(record, obs=obs, **by_place(labelled(results, clock, described, relative=settings.adjust_global)))
 
 
 class MistFit(Stored):

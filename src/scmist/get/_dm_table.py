@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._core.access import SYMBOL, Data, column_of
+from .._core.access import NEAREST_GENE, SYMBOL, Data, column_of
 from .._core.results import signed_contrasts
 from .._mist.stored import SCORE_TOOL, SIGNIFICANT, TOOL, MistFit, as_labels
 from .._stats.multiplicity import signed_z
@@ -17,6 +17,7 @@ COLUMNS = (
     *("fastest_time", "fastest_time_lower", "fastest_time_upper", "offset", "offset_pvalue", "offset_qvalue"),
     *("sample_sd", "n_cells", "status"),
 )
+OF_VAR = (SYMBOL, NEAREST_GENE, "nearest_gene_id", "tss_distance", "annotation", "chrom", "start", "end")
 OF_THE_FEATURE = ("sample_sd", "n_cells", "status")
 """The columns that hold for every contrast."""
 
@@ -32,7 +33,7 @@ def dm_table(
         Data with a result of :func:`scmist.tl.mist`.
     contrast
         One pair of groups, such as ``"Mes vs Ect"``, for its own score and test. By default, the test is of any
-        difference, and the pair with the highest score is described.
+        difference, and the pair with the highest score is described or, among lineages, the ``lineage`` that departs.
     key
         The `key_added` of the fit, or of :func:`scmist.tl.dm_score`, whose table has no tests and is ranked by score.
     modality
@@ -41,13 +42,13 @@ def dm_table(
     Returns
     -------
     A row for each feature, with ``score``, ``pvalue``, ``qvalue``, ``status`` and the other columns of
-    :doc:`/results`, after the gene symbol and location where `var` has them. With more than two groups,
-    ``score[b vs a]`` is each pair's score. ``z`` is the p-value as a z-score with the sign of ``change``, and 0
-    without a test, for tools such as decoupler. Features without a result come last.
+    :doc:`/results`, after the gene symbol, the columns of :func:`annotate` and the location, where `var` has them.
+    With more than two groups, ``score[b vs a]`` is each pair's score. ``z`` is the p-value as a z-score with the sign
+    of ``change``, and 0 without a test, for tools such as decoupler. Features without a result come last.
     """
     fit = MistFit.of(adata, modality, key, TOOL, SCORE_TOOL)
     var = fit.adata.var
-    columns = {name: column_of(var, name).array for name in (SYMBOL, "chrom", "start", "end") if name in var.columns}
+    columns = {name: column_of(var, name).array for name in OF_VAR if name in var.columns}
     results = {name: fit.var(name).array for name in COLUMNS if fit.has("var", name)}
     if contrast is not None:
         results = _of_one_pair(fit, results, contrast)
@@ -69,13 +70,17 @@ def _of_one_pair(fit: MistFit, results: dict[str, Any], contrast: str) -> dict[s
         raise ValueError(f"The result under {fit.key!r} is of one curve, so it has no contrast. Leave contrast out.")
     ((number, sign, label),) = signed_contrasts(fit.contrasts, [contrast])
     directions = results["direction"].categories
-    own = results | {"direction": results["direction"].codes}
     if len(fit.contrasts) > 1:
         own = {name: fit.varm(f"pair_{name}")[:, number] for name in COLUMNS if fit.has("varm", f"pair_{name}")}
         own |= {name: results[name] for name in OF_THE_FEATURE if name in results}
+        signs = np.full(fit.adata.n_vars, sign)
+    else:
+        own = {name: results[name] for name in results if name != "lineage"} | {"direction": results["direction"].codes}
+        # Of two lineages, each feature has the one that departs first.
+        signs = np.where(results["contrast"] == fit.contrasts[0], sign, -sign)
     fitted = ~np.isnan(own["score"])
-    own |= {name: sign * own[name] for name in ("change", "offset") if name in own}
+    own |= {name: signs * own[name] for name in ("change", "offset") if name in own}
     if "direction" in own:  # Each direction's code lies beside its opposite's.
-        codes = np.nan_to_num(own["direction"]).astype(int) ^ (sign < 0)
+        codes = np.nan_to_num(own["direction"]).astype(int) ^ (signs < 0)
         own["direction"] = as_labels(np.where(fitted, codes, -1), directions)
     return own | {"contrast": as_labels(fitted - 1, [label])}

@@ -13,14 +13,14 @@ from ._tracks import DARK, TRACK_HEIGHT, frame
 
 
 def draw_cohort(
-    ax: Axes | None, window: CohortLocus, contrasts: list[int], colors: dict[str, str], max_qvalue: float
+    ax: Axes | None, window: CohortLocus, contrasts: list[int], colors: dict[str, str], max_qvalue: float, measure: str
 ) -> Axes:
     """Draw the samples, the groups' curves, and the calls of some contrasts."""
     names = [list(window.contrasts)[c] for c in contrasts]
     unit = "fraction" if window.bin_size == 1 else f"mean in {window.bin_size:,} bp"
     calls = f"higher, q ≤ {max_qvalue:g}"
     ticks = {level: f"{level:g}" for level in np.linspace(0, 1, 5).tolist()}
-    ax, heights = frame(ax, window, ticks, f"Methylation level ({unit})", names, legend_width([*colors, calls]))
+    ax, heights = frame(ax, window, ticks, f"{measure} ({unit})", names, legend_width([*colors, calls]))
     # Beside the levels, and not beyond the long names of the tracks below them.
     ax.yaxis.set_label_coords(-0.07, ax.yaxis.label.get_position()[1])
     depth = _draw_points(ax, window, colors)

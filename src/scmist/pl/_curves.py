@@ -16,7 +16,7 @@ TRUNK_SPREAD = 0.02
 
 
 def draw_curves(
-    ax: Axes, curves: pd.DataFrame, colors: dict[str, str], parting: float | None, linestyle: str = "-"
+    ax: Axes, curves: pd.DataFrame, colors: dict[str, str], parting: float | None, linestyle: Any = "-"
 ) -> None:
     """Draw curves where they are covered. Lineages share one line until they differ, or their cells are `parting`."""
     columns = curves.columns.intersection(["level", "lower", "upper", "expected"])

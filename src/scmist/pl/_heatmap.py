@@ -18,6 +18,7 @@ from ..get._findings import Findings, find_tests
 from ..get._info import Info
 from ..get._sample_levels import sample_levels
 from ._matrix import Columns, Rows, draw_matrix
+from ._measure import Measure
 from ._style import colors_of, time_labels
 
 MAX_NAMED_SAMPLES = 60
@@ -101,8 +102,13 @@ def heatmap(
         colors[name] = colors_of(adata, modality, name, list(shares.index), skip=used) if shares.index.name else {}
     test = f"q ≤ {max_qvalue:g}" + ",\nrelative to the genome" * relative
     rows = Rows(labels, qvalue.to_numpy() <= max_qvalue, kinds, unit, test)
-    about = "Change relative to the genome" if chosen["values"] == "relative" else "Level less the feature's mean"
-    return draw_matrix(ax, matrix, rows, columns, strips, colors, about if center or values == "relative" else None)
+    measure, centred = Measure.of(adata, modality), center or values == "relative"
+    label = f"{measure.axis} (fraction)"
+    if chosen["values"] == "relative":
+        label = f"Change{f' in {measure.name}' * (measure.short != 'level')} relative to the genome"
+    elif centred:
+        label = f"{measure.short[0].upper()}{measure.short[1:]} less the feature's mean"
+    return draw_matrix(ax, matrix, rows, columns, strips, colors, label, centred=centred)
 
 
 def _with_gene(name: str, gene: str) -> str:

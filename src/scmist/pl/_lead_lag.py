@@ -10,6 +10,7 @@ from .. import get
 from .._core.access import Data
 from .._core.checks import check_fraction
 from .._core.text import listing
+from ._measure import Measure
 from ._style import GREY, PALETTE, axes_or_new, legend, literal
 
 MARKERS = {"against": "o", "together": "^"}
@@ -51,11 +52,12 @@ def lead_lag(
         if str(group) not in groups:
             raise KeyError(f"The fit has no group {group!r}. Its groups are {listing(groups, 30)}.")
         table = table[table["group"] == str(group)]
+    measure = Measure.of(adata, modality).name
     timed = table[table["status"] == "ok"]
     found = timed["qvalue"] <= check_fraction("max_qvalue", max_qvalue)
     verdicts = {
         "no clear lag": (~found, GREY),
-        "methylation first": (found & (timed["lag"] > 0), PALETTE[0]),
+        f"{measure} first": (found & (timed["lag"] > 0), PALETTE[0]),
         f"{other} first": (found & (timed["lag"] < 0), PALETTE[1]),
     }
     ax, crowding, keys = axes_or_new(ax, (6.6, 4.2)), max(1, len(timed) / 100), []
@@ -74,7 +76,7 @@ def lead_lag(
     limits = np.array([ax.get_xlim(), ax.get_ylim()])
     both = tuple(np.array([limits.min(), limits.max()]) + 0.03 * np.ptp(limits) * np.array([-1, 1]))
     ax.plot(both, both, color="black", linewidth=0.8, zorder=0)
-    ax.set(xlim=both, ylim=both, xlabel="Time of change in methylation", ylabel=f"Time of change in {literal(other)}")
+    ax.set(xlim=both, ylim=both, xlabel=f"Time of change in {measure}", ylabel=f"Time of change in {literal(other)}")
     where = f" in {literal(group)}" if group is not None else f" over {len(groups)} groups" * (len(groups) > 1)
     ax.set_title(f"{len(timed):,} of {len(table):,} pairs{where} could be timed", fontsize="medium")
     handles, labels = zip(*keys, strict=True)

@@ -15,6 +15,7 @@ from ..get._locus import locus as get_locus
 from ..get._scan_locus import ScanLocus
 from ..get._window import Place
 from ._cohort_locus import draw_cohort
+from ._measure import Measure
 from ._scan_locus import draw_scan
 from ._style import colors_of
 
@@ -84,12 +85,12 @@ def locus(
         key=key,
         modality=modality,
     )
-    labels = list(window.contrasts)
+    labels, measure = list(window.contrasts), Measure.of(adata, modality).axis
     choose = contrast is None and len(labels) > MAX_TRACKS
     if isinstance(window, ScanLocus):
         if choose:
             contrast = list(window.regions["contrast"][window.regions["qvalue"] <= max_qvalue].unique()) or labels[:1]
-        return draw_scan(ax, window, signed_contrasts(labels, contrast), max_qvalue)
+        return draw_scan(ax, window, signed_contrasts(labels, contrast), max_qvalue, measure)
     groups = list(window.curves["group"].cat.categories)
     shown = choose_contrasts(labels, labels[: len(groups) - 1] if choose else contrast)
-    return draw_cohort(ax, window, shown, colors_of(adata, modality, window.groupby, groups), max_qvalue)
+    return draw_cohort(ax, window, shown, colors_of(adata, modality, window.groupby, groups), max_qvalue, measure)

@@ -69,11 +69,13 @@ def draw_matrix(
     columns: Columns,
     strips: dict[str, pd.DataFrame],
     colors: dict[str, dict[str, str]],
-    centred: str | None,
+    label: str,
+    *,
+    centred: bool,
 ) -> Axes:
     """Draw a matrix whose columns begin with their group.
 
-    `colors` has those of each strip's categories. With a label for `centred` values, each row loses its mean.
+    `colors` has those of each strip's categories. `label` names the values. If `centred`, each row loses its mean.
     """
     spans, n_rows = _spans(matrix), len(matrix)
     # In inches, roughly: the figure's layout has the last word.
@@ -90,7 +92,7 @@ def draw_matrix(
     )
     ax = axes_or_new(ax, (width + beside + 0.4, height + turned + 1.1 + STRIP * len(strips)))
     matrix = matrix.sub(matrix.mean(axis=1), axis=0) if centred else matrix
-    scale = _scale(matrix.to_numpy(), center=bool(centred))
+    scale = _scale(matrix.to_numpy(), center=centred)
     for group, span in spans.items():
         image = ax.imshow(matrix[group], extent=(*span, n_rows, 0), aspect="auto", interpolation="nearest", **scale)
     ax.set_xlim(0, span[1])
@@ -111,7 +113,6 @@ def draw_matrix(
     if keys:
         handles, texts = zip(*keys, strict=True)
         legend(top, handles, texts, gap=gap - 0.1 / width, fontsize="small")
-    label = centred or "Methylation level (fraction)"
     _draw_colorbar(
         ax,
         image,

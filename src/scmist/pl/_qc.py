@@ -10,11 +10,12 @@ from .._core.access import Data, modality_of, obs_column
 from .._core.columns import tidy_labels
 from .._core.log import logger
 from .._core.text import listing
+from ._measure import Measure
 from ._style import GREY, MANY_COLORS, PALETTE, axes_or_new, colors_of, legend, legend_width, literal
 
 MAX_LEGEND_ENTRIES = len(MANY_COLORS)
 _COVERAGE = {"n_sites": "Covered sites", "n_features": "Observed features"}
-_LEVEL = {"global_level": "Genome-wide methylation (fraction)", "mean_level": "Mean methylation (fraction)"}
+_LEVEL = {"global_level": "Genome-wide {} (fraction)", "mean_level": "Mean {} (fraction)"}
 
 
 def qc(adata: Data, color: str | None = None, *, modality: str | None = None, ax: Axes | None = None) -> Axes:
@@ -64,7 +65,7 @@ def qc(adata: Data, color: str | None = None, *, modality: str | None = None, ax
         points.set_facecolor(np.array([*palette, GREY], dtype=object)[labels.codes].tolist())
         _legend(ax, list(labels.categories), palette, color, has_missing=bool(labels.isna().any()))
     _scale_coverage(ax, coverage[shown])
-    ax.set(xlabel=f"{_COVERAGE[x]} per cell", ylabel=_LEVEL[y])
+    ax.set(xlabel=f"{_COVERAGE[x]} per cell", ylabel=_LEVEL[y].format(Measure.of(adata, modality).name))
     return ax
 
 

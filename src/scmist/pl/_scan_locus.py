@@ -15,7 +15,9 @@ from ._tracks import DARK, draw_spans, frame
 LOWER, HIGHER = PALETTE[:2]
 
 
-def draw_scan(ax: Axes | None, window: ScanLocus, contrasts: list[tuple[int, int, str]], max_qvalue: float) -> Axes:
+def draw_scan(
+    ax: Axes | None, window: ScanLocus, contrasts: list[tuple[int, int, str]], max_qvalue: float, measure: str
+) -> Axes:
     """Draw the tiles, with the first row at the top, and the called regions of some signed contrasts."""
     rows = np.linspace(1, 0, len(window.rows) + 1)
     ticks = dict(zip((rows[:-1] + rows[1:]) / 2, _row_labels(window.rows.iloc[:, 0]), strict=True))
@@ -24,7 +26,7 @@ def draw_scan(ax: Axes | None, window: ScanLocus, contrasts: list[tuple[int, int
     colormap = plt.get_cmap("viridis").with_extremes(bad=MISSING)
     tiles = ax.pcolormesh(window.edges, rows, window.level, cmap=colormap, vmin=0, vmax=1, rasterized=True)
     bar = ax.inset_axes((1.03, 0.5, 0.02, 0.5))
-    ax.figure.colorbar(tiles, cax=bar, label="Methylation level")
+    ax.figure.colorbar(tiles, cax=bar, label=measure)
 
     called = window.regions[window.regions["qvalue"] <= max_qvalue]
     for (c, sign, _), height in zip(contrasts, heights, strict=True):

@@ -10,6 +10,7 @@ from matplotlib.lines import Line2D
 
 from .. import get
 from .._core.access import Data
+from ._measure import Measure
 from ._style import GREY, colors_of, legend, legend_width, panels
 from ._time import name_time_axis
 
@@ -41,7 +42,10 @@ def trends(
     fit = get.info(adata, key=key, modality=modality)
     colors = colors_of(adata, modality, fit.groupby, fit.groups)
     axes = panels(ax, table["cluster"].nunique(), n_columns, (3.3, 3.0), legend_width(colors))
-    measure = "Relative to the genome" if fit.relative else "Centred level"
+    level = Measure.of(adata, modality).short
+    measure = f"Centred {level}"
+    if fit.relative:
+        measure = "Relative to the genome" if level == "level" else f"Relative {level}"
     limit = 1.05 * table[["lower", "upper"]].abs().max(axis=None)
     for panel, (cluster, own) in zip(axes, table.groupby("cluster", sort=False), strict=True):
         panel.axhline(0, color=GREY, linewidth=0.7)

@@ -15,6 +15,7 @@ from .. import get
 from .._core.access import Data, named_features
 from .._core.checks import check_fraction, check_integer
 from ..get._findings import Findings, find_tests
+from ._measure import Measure
 from ._style import GREY, PALETTE, legend, panels, shortened, wrapped
 
 SIZE = (8.5, 4.4)
@@ -77,12 +78,13 @@ def volcano(
     check_fraction("max_qvalue", max_qvalue)
     n_labels = check_integer("n_labels", n_labels, 0, 30)
     key, tool = find_tests(adata, modality, key)
+    level = Measure.of(adata, modality).short
     if tool != "mist":
         findings = Findings.of(adata, modality, key, tool)
         names = findings.contrasts(contrast)
         axes = panels(ax, len(names), N_COLUMNS, SIZE)
         for panel, name in zip(axes, names, strict=True):
-            _draw_findings(panel, findings, name, max_qvalue, n_labels, gene_symbols)
+            _draw_findings(panel, findings, name, max_qvalue, n_labels, gene_symbols, level)
     else:
         pairs = [contrast] if contrast is None or isinstance(contrast, str) else list(contrast)
         tables = [get.dm_table(adata, contrast=pair, key=key, modality=modality) for pair in pairs]
@@ -94,26 +96,27 @@ def volcano(
             labels = named_features(adata, modality, top.index, gene_symbols)[1]
             _draw(panel, tests, kinds, max_qvalue, top.assign(label=labels))
             overall = fit.contrasts[0] if len(fit.contrasts) == 1 else "group difference"
-            subject = "level" if len(fit.groups) == 1 else pair or overall
+            overall = "the departing lineage against another" if fit.branched else overall
+            subject = level if len(fit.groups) == 1 else pair or overall
             beyond = ", relative to the genome" * fit.relative
             panel.set_xlabel(wrapped(f"Change in {subject} along pseudotime{beyond} (fraction)", 70))
     return axes[0] if len(axes) == 1 else axes
 
 
 def _draw_findings(
-    ax: Axes, findings: Findings, contrast: str, max_qvalue: float, n_labels: int, gene_symbols: str | None
+    ax: Axes, findings: Findings, contrast: str, max_qvalue: float, n_labels: int, gene_symbols: str | None, level: str
 ) -> None:
     tests, record = findings.tests(contrast), findings.fit.record
     top = findings.best(tests[tests["qvalue"] <= max_qvalue], n_labels)
-    kinds, measure = ["hyper", "hypo"], f"Difference in level, {contrast}"
+    kinds, measure = ["hyper", "hypo"], f"Difference in {level}, {contrast}"
     if not record.get("signed", True):
-        kinds, measure = ["variable"], "Standard deviation of the cells' levels"
+        kinds, measure = ["variable"], f"Standard deviation of the cells' {'levels' if level == 'level' else level}"
     elif "pseudotime_key" in record:
-        kinds, measure = ["gain", "loss"], f"Change in level along {contrast}"
+        kinds, measure = ["gain", "loss"], f"Change in {level} along {contrast}"
     elif contrast == findings.overall:
-        measure = "Difference in level, in each region's strongest contrast"
+        measure = f"Difference in {level}, in each region's strongest contrast"
     elif contrast == findings.numeric_term:
-        kinds, measure = ["gain", "loss"], f"Change in level per unit of {contrast}"
+        kinds, measure = ["gain", "loss"], f"Change in {level} per unit of {contrast}"
     if findings.relative:
         measure += ", relative to the genome"
     _draw(ax, tests, kinds, max_qvalue, top.assign(label=findings.labels(top, gene_symbols)[1]), findings.unit)
