@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import scmist
 
 PACKAGE = Path(scmist.__file__).parent
@@ -36,7 +38,25 @@ def test_a_kernel_is_compiled_again_exactly_when_a_file_that_it_imports_changes(
 
     assert results_and_cache_hits() == [(20, False), (11, False)]
     (model / "constants.py").write_text("SCALE = 30")
+    (gone := model.parent / "gone" / "__pycache__").mkdir(parents=True)
+    for folder in (gone, next((tmp_path / "cache").iterdir())):
+        (folder / "old.run-0123456789ab-3.py311.nbi").touch()
     assert results_and_cache_hits() == [(300, False), (11, True)]
+    assert sorted(path.name.partition(".")[0] for path in tmp_path.rglob("*.nb?")) == ["one", "one", "other", "other"]
+
+
+FIT = """
+import scmist
+cohort = scmist.datasets.simulate_cohort(40, 3)
+scmist.tl.dmcfb(cohort, "group", resolution=10, n_jobs=1)
+print(cohort.var["dmcfb_pvalue"].sum())
+"""
+
+
+def test_a_fit_gives_the_same_without_the_compiler(capsys):
+    exec(FIT)
+    plain = subprocess.check_output([sys.executable, "-c", FIT], env=os.environ | {"NUMBA_DISABLE_JIT": "1"})
+    assert float(plain) == pytest.approx(float(capsys.readouterr().out), rel=1e-4)
 
 
 def test_the_package_imports_itself_only_relatively_which_is_what_the_cache_follows():

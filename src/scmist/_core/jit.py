@@ -2,10 +2,13 @@
 
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 
 from .sources import source_digest
 
@@ -17,18 +20,41 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "cont
 
 def kernel(function: Function) -> Function:
     """Compile a serial entry point that releases the GIL, and cache it on disk for later processes."""
+    if numba.config.DISABLE_JIT:
+        return np.errstate(all="ignore")(function)  # Compiled code overflows in silence too.
     compiled = numba.njit(no_cfunc_wrapper=True, **_OPTIONS)(function)
     # numba watches only a kernel's own file, and names the cache after the kernel. So the name, while numba reads it,
     # holds a digest of every file that a helper, a constant or an option can come from.
-    name = function.__qualname__
-    function.__qualname__ = f"{name}-{source_digest(Path(function.__code__.co_filename))}"
+    name, file = function.__qualname__, Path(function.__code__.co_filename)
+    function.__qualname__ = f"{name}-{source_digest(file)}"
     try:
         compiled.enable_caching()
     except RuntimeError:  # As in a container where both the package and the home folder are read-only.
         warnings.warn("Compiled code cannot be cached. Set NUMBA_CACHE_DIR to a writable folder.", stacklevel=1)
+    else:
+        _remove_outdated(Path(compiled.stats.cache_path), file.parent)
+        _remove_orphans()
     finally:
         function.__qualname__ = name
     return cast("Function", compiled)
+
+
+@cache
+def _remove_outdated(folder: Path, sources: Path) -> None:
+    """Remove from a cache `folder` what was compiled from other files than those now in `sources`."""
+    for path in folder.glob("*.nb[ic]"):
+        module = sources / f"{path.name.partition('.')[0]}.py"
+        with suppress(OSError):
+            if not module.exists() or f"-{source_digest(module)}-" not in path.name:
+                path.unlink()
+
+
+@cache
+def _remove_orphans() -> None:
+    """Remove the kernels of folders that an upgrade has emptied. pip leaves them, since it did not put them there."""
+    for folder in Path(__file__).parents[1].rglob("__pycache__"):
+        if not any(folder.parent.glob("*.py")):
+            _remove_outdated(folder, folder.parent)
 
 
 def helper(function: Function) -> Function:

@@ -11,6 +11,7 @@ from scipy.special import expit, logit
 
 from .._core.checks import Seed, check_choice, check_fraction, check_integer
 from .._core.counts import new_counts
+from ._limits import MAX_FEATURES, MAX_OBSERVATIONS, refuse_too_large
 
 SUBJECT_SD = 0.6
 
@@ -86,13 +87,16 @@ def simulate_cohort(
     ``var["true_region"]``, ``var["true_group"]``, ``var["true_difference"]``
         The number of the CpG's region or -1, the group that is changed there, and by how much: for age, per year.
     """
-    n_sites = check_integer("n_sites", n_sites, 1)
+    n_sites = check_integer("n_sites", n_sites, 1, MAX_FEATURES)
     sizes = dict(n_samples) if isinstance(n_samples, Mapping) else {"control": n_samples, "case": n_samples}
     depths, sds = (dict(x) if isinstance(x, Mapping) else dict.fromkeys(sizes, x) for x in (depth, sample_sd))
     if len(sizes) < 2 or not depths.keys() == sds.keys() == sizes.keys():
         raise ValueError("n_samples must name at least two groups, and depth and sample_sd the same ones.")
     check_choice("term", term, ("group", "age", "group:visit"))
-    check_integer("n_visits", n_visits, 2 if term == "group:visit" else 1)
+    n_visits = check_integer("n_visits", n_visits, 2 if term == "group:visit" else 1)
+    sizes = {name: check_integer("n_samples", size, 1) for name, size in sizes.items()}
+    refuse_too_large("samples", sum(sizes.values()) * n_visits, MAX_OBSERVATIONS)
+    refuse_too_large("samples × sites", sum(sizes.values()) * n_visits * n_sites)
     if not 1 <= duplication <= 1000:
         raise ValueError(f"duplication must be from 1 to 1,000, not {duplication!r}.")
     if not all(0 < value <= 1e6 for value in depths.values()):
@@ -104,7 +108,7 @@ def simulate_cohort(
         raise ValueError(f"effect must be a range within 0 to 0.5, not {effect}.")
     check_fraction("missing", missing)
     generator = np.random.default_rng(rng)
-    codes = np.repeat(np.arange(len(sizes)), [check_integer("n_samples", size, 1) for size in sizes.values()])
+    codes = np.repeat(np.arange(len(sizes)), list(sizes.values()))
     subject = np.arange(len(codes)) - paired * np.searchsorted(codes, codes)
     visit = np.tile(np.arange(n_visits), len(codes))
     names, codes, subject = list(sizes), codes.repeat(n_visits), subject.repeat(n_visits)

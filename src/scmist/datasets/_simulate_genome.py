@@ -11,6 +11,7 @@ from scipy.special import expit
 from .._core.checks import Seed, check_fraction, check_integer
 from .._core.counts import new_counts
 from .._genome.coordinates import interval_names
+from ._limits import MAX_FEATURES, MAX_OBSERVATIONS, refuse_too_large
 
 READ_LENGTH = 150
 PATCH_LENGTH = 1000
@@ -71,13 +72,20 @@ def simulate_genome(
     lists the regions: ``chrom``, ``start``, ``end``, whether each ``changes``, its signed ``effect`` as a share of
     cells, and, along groups, the ``group`` that it marks.
     """
-    n_cells, n_sites = check_integer("n_cells", n_cells, 2), check_integer("n_sites", n_sites, SITES_PER_REGION)
+    n_cells = check_integer("n_cells", n_cells, 2, MAX_OBSERVATIONS)
+    n_sites = check_integer("n_sites", n_sites, SITES_PER_REGION, MAX_FEATURES)
+    n_donors = check_integer("n_donors", n_donors, 1, max(n_cells, 1000))
+    if not 0 < depth_ratio < np.inf:
+        raise ValueError(f"depth_ratio must be a number above 0, not {depth_ratio!r}.")
+    mean_depth = check_fraction("coverage", coverage) * np.mean(depth_ratio ** np.linspace(-0.5, 0.5))
+    refuse_too_large("calls", n_cells * n_sites * mean_depth)
+    refuse_too_large("cells × regions", max(n_cells, n_donors) * (n_sites // SITES_PER_REGION))
     if along not in ("pseudotime", "group"):
         raise ValueError(f"along must be 'pseudotime' or 'group', not {along!r}.")
     random = np.random.default_rng(rng)
     time = random.random(n_cells)
     group = np.searchsorted(np.cumsum(groups) / np.sum(groups), time)
-    donor = (time * check_integer("n_donors", n_donors, 1)).astype(int)
+    donor = (time * n_donors).astype(int)
     start, logit = _chromosome(n_sites, random)
 
     n_regions = n_sites // SITES_PER_REGION
@@ -93,7 +101,7 @@ def simulate_genome(
     switched = random.random((n_cells, n_regions)) < size * np.where(changes, course, steady)
 
     shift = drift * (time - 0.5) + random.normal(0, 0.3, n_cells)
-    depth = check_fraction("coverage", coverage) * depth_ratio ** (time - 0.5) * random.lognormal(-0.125, 0.5, n_cells)
+    depth = coverage * depth_ratio ** (time - 0.5) * random.lognormal(-0.125, 0.5, n_cells)
     covered, calls = [], []
     for cell in range(n_cells):
         site = _covered_sites(start, depth[cell], random)

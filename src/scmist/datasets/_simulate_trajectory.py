@@ -15,10 +15,10 @@ from .._core.checks import Seed, check_choice, check_fraction, check_integer
 from .._core.counts import new_counts
 from .._mist.model.families.moments import median_level
 from .._mist.model.settings import MAX_LINEAGES
-from ._simulate_expression import with_expression
+from ._limits import MAX_ENTRIES, MAX_FEATURES, MAX_OBSERVATIONS, refuse_too_large
+from ._simulate_expression import MIN_STEADY_GENES, with_expression
 
 STAGE_VARIANCES = np.array([1.6, 1.1, 0.7, 0.5])
-MAX_ENTRIES = 200_000_000
 # The width of each shape in pseudotime, and the range of its centre.
 SHAPES = {
     "gentle switch": (0.08, (0.2, 0.8)),
@@ -127,8 +127,13 @@ def simulate_trajectory(
     n_lineages = check_integer("n_lineages", n_lineages, 1, MAX_LINEAGES)
     if n_groups > 1 and n_lineages > 1:
         raise ValueError("Pass n_groups or n_lineages, and not both: tl.mist compares one or the other.")
-    n_cells = check_integer("n_cells", n_cells, 1, MAX_ENTRIES)
-    n_features = check_integer("n_features", n_features, 1, MAX_ENTRIES // n_cells)
+    n_cells = check_integer("n_cells", n_cells, 1, MAX_OBSERVATIONS)
+    n_features = check_integer("n_features", n_features, 1, min(MAX_FEATURES, MAX_ENTRIES // n_cells))
+    refuse_too_large("groups × donors", n_groups * max(n_donors, 1), MAX_OBSERVATIONS)
+    refuse_too_large("donors × features", n_groups * n_donors * n_features)
+    if lag is not None:  # There are as many steady genes again, and each gene is drawn by itself.
+        refuse_too_large("features with a gene", n_features, MAX_OBSERVATIONS)
+        refuse_too_large("cells × genes", n_cells * (n_features + max(n_features, MIN_STEADY_GENES)))
     for name, share in (("missing", missing), ("changing", changing), ("offset", offset), ("level", level or 0)):
         check_fraction(name, share)
     if not 0 < depth <= 1e6:
