@@ -11,12 +11,34 @@ PRIOR_DFS = np.geomspace(2.5, 200, 14)
 USUAL_DF = 12.0
 """With a spread of 1, the centre of a weak prior that settles a band with few places."""
 N_BISECTIONS = 12
+PRIOR_FEATURES = 10
+"""Each observation is taken to have been typical in so many more features, as in limma."""
 
 
 @helper
 def level_variance(inverse_calls: Any, rho: Any) -> Any:
     """Return the variance of a level over p (1 − p), if its calls have the correlation ρ. Its weight is the inverse."""
     return rho + (1 - rho) * inverse_calls
+
+
+def array_weights(squares: np.ndarray, freedom: np.ndarray, weights: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Return each observation's weight after one more step of Fisher scoring (Ritchie et al. 2006).
+
+    `squares` is (features, observations): the squared standardised residuals of a fit with `weights`, which start at 1.
+    `freedom` is one less the leverage, and both are 0 where nothing was observed. Each feature has its own variance,
+    so that no few features decide. Few observations need a few steps, each with a new fit.
+
+    An observation that varies k times as much as the median of its group, and of all, gets 1 / k. None gets more
+    than 1. So a group that varies more keeps its weight, and near copies of one observation gain none.
+    """
+    by_feature = squares.sum(axis=1)
+    relative = np.divide(freedom.sum(axis=1), by_feature, out=np.zeros(len(squares)), where=by_feature > 1e-9)
+    expected, information = (relative > 0) @ freedom, (relative > 0) @ freedom**2
+    ratio = (relative @ squares + PRIOR_FEATURES * weights) / (expected + PRIOR_FEATURES)
+    variance = ratio ** ((expected + PRIOR_FEATURES) / (information + PRIOR_FEATURES)) / weights
+    labels, group = np.unique(groups, return_inverse=True)
+    medians = np.array([np.median(variance[group == g]) for g in range(len(labels))])
+    return np.minimum(np.maximum(medians, np.median(variance))[group] / variance, 1)
 
 
 def fit_scaled_f(spread: np.ndarray, df: np.ndarray) -> tuple[float, float]:
