@@ -41,6 +41,19 @@ def first(adata, n):
     return list(adata.var_names[:n])
 
 
+def plates(inputs, **options):
+    halves = inputs.calls[::2], inputs.calls[1::2]
+    return [scmist.io.read_methylation(files, format="bismark", progress=False, **options) for files in halves]
+
+
+def variants(inputs):
+    """Write a VCF with a variant at every other site of the cohort."""
+    sites = inputs.cohort.var[::2]
+    rows = sites[["chrom", "end"]].assign(id=".", ref="C", alt="T", qual=30, filter="PASS", info=".")
+    rows.to_csv(path := inputs.folder / "variants.vcf", sep="\t", header=False, index=False)
+    return path
+
+
 # A case is named for its function or command, with any remark after a comma, and returns the arguments for some inputs.
 CASES = {
     "datasets.blk": lambda _: given(cache_dir=downloads()),
@@ -60,9 +73,13 @@ CASES = {
     "io.read_mcds": lambda d: given(_files.write_mcds(d.folder / "cells.mcds", d.cells)),
     "io.read_methscan": lambda d: given(_files.write_methscan(d.folder / "matrix", d.cells)),
     "io.read_scnmt": lambda d: given(_files.write_scnmt(d.folder / "scnmt.tsv", d.cells)),
+    "concat, of sites": lambda d: given(plates(d)),
+    "concat, of sites into a store": lambda d: given(plates(d), store=d.folder / "joined.zarr"),
+    "concat, of regions": lambda d: given(plates(d, regions=d.regions)),
     "pp.calculate_qc_metrics": lambda d: given(d.cells),
     "pp.filter_cells": lambda d: given(d.cells, min_features=d.cells.n_vars // 2, copy=True),
     "pp.filter_features": lambda d: given(d.cells, min_std=0.1, copy=True),
+    "pp.filter_features, under variants": lambda d: given(d.cohort, exclude=variants(d), copy=True),
     "pp.pca": lambda d: given(d.cells),
     "pp.count_regions": lambda d: given(d.sites, d.windows),
     "pp.pseudobulk": lambda d: given(d.sites, "group"),
@@ -115,7 +132,8 @@ CASES = {
 
 
 def check_that_all_have_a_case():
-    functions = {f"{module}.{name}" for module in scmist.__all__ for name in getattr(scmist, module).__all__}
+    modules = set(scmist.__all__) - {"concat"}
+    functions = {f"{module}.{name}" for module in modules for name in getattr(scmist, module).__all__} | {"concat"}
     commands = {f"scmist {name}" for name in main.commands}
     if missing := (functions | commands) - {case.partition(",")[0] for case in CASES}:
         sys.exit(f"These have no case: {', '.join(sorted(missing))}. Add them to CASES.")

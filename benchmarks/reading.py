@@ -1,6 +1,6 @@
 """Time and memory of io.read_methylation, beside polars alone and, optionally, MethSCAn.
 
-python benchmarks/reading.py [speed] [amethyst] [memory] [--methscan PROGRAM]
+python benchmarks/reading.py [speed] [amethyst] [memory] [joining] [--methscan PROGRAM]
 """
 
 import argparse
@@ -10,6 +10,7 @@ import resource
 import subprocess
 import sys
 import tempfile
+import time
 from functools import partial
 from pathlib import Path
 
@@ -109,6 +110,28 @@ def memory(folder, rng):
             print(f"| {n_files:,} | {kind} | {size:,.0f} | {growth:,.0f} | {growth - size:,.0f} |")
 
 
+def measure_joining(folder):
+    """Run in a process of its own: print the seconds that joining takes, and the growth of its peak memory."""
+    stores, concat = sorted(Path(folder).glob("plate*.zarr")), scmist.concat
+    before, start = resident_megabytes("VmRSS"), time.process_time()
+    concat({store.stem: store for store in stores}, store=Path(folder, "joined.zarr"), n_jobs=1, progress=False)
+    print(json.dumps([time.process_time() - start, resident_megabytes("VmHWM") - before]))
+
+
+def joining(folder, rng, n_cells=100, n_rows=50_000):
+    """Join ever more copies of a plate's store into a new store."""
+    files = write_files(folder / "plate", "bismark", n_cells, n_rows, 1_000_000, rng)
+    n_calls = read(files, "bismark", None, store=folder / "plate.zarr").obs["n_sites"].sum()
+    print("| plates | calls | concat (s) | peak growth (MB) |\n|--:|--:|--:|--:|")
+    for n_plates in (2, 8, 24):
+        (links := folder / f"{n_plates} plates").mkdir()
+        for i in range(n_plates):
+            (links / f"plate{i}.zarr").symlink_to(folder / "plate.zarr")
+        command = [sys.executable, __file__, "--join", str(links)]
+        seconds, growth = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
+        print(f"| {n_plates} | {n_plates * n_calls:,} | {seconds:.1f} | {growth:,.0f} |")
+
+
 def child_cpu_seconds(*command):
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
     subprocess.run(command, check=True, capture_output=True)
@@ -134,10 +157,14 @@ def methscan(program, folder, rng):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("parts", nargs="*", help="speed, amethyst, memory, or by default all")
+    parser.add_argument("parts", nargs="*", help="speed, amethyst, memory, joining, or by default all")
     parser.add_argument("--methscan", help="compare with this methscan program, and do nothing else")
     parser.add_argument("--measure", nargs=2, help=argparse.SUPPRESS)
+    parser.add_argument("--join", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
+    if arguments.join:
+        measure_joining(arguments.join)
+        return
     if arguments.measure:
         measure_memory(*arguments.measure)
         return
@@ -145,8 +172,9 @@ def main():
         if arguments.methscan:
             methscan(arguments.methscan, Path(folder), np.random.default_rng(0))
             return
-        for part in arguments.parts or ("speed", "amethyst", "memory"):
-            {"speed": speed, "amethyst": amethyst, "memory": memory}[part](Path(folder), np.random.default_rng(0))
+        parts = {"speed": speed, "amethyst": amethyst, "memory": memory, "joining": joining}
+        for part in arguments.parts or parts:
+            parts[part](Path(folder), np.random.default_rng(0))
             print()
 
 

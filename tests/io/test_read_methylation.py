@@ -367,3 +367,11 @@ def test_sites_in_a_workbook_are_refused_as_such(tmp_path):
     pd.DataFrame({"chr": ["1"], "pos": 5, "N": 10, "X": 3}).to_excel(tmp_path / "a.xlsx", index=False)
     with pytest.raises(ValueError, match="is an Excel workbook"):
         read_methylation(tmp_path / "a.xlsx", format="dss")
+
+
+@pytest.mark.parametrize("gap", ["NA", "#N/A", "#DIV/0!"])
+def test_chromosomes_that_a_spreadsheet_took_for_numbers_are_restored_and_gaps_refused(gap, tmp_path):
+    rows = ["Run 3 of May", "by hand", "chr pos N X", "7.0 5 2 1", "1.1E+01 5 2 1"]
+    assert read_methylation(tabbed(tmp_path / "a", *rows), format="dss").var["chrom"].tolist() == ["7", "11"]
+    with pytest.raises(ValueError, match=f"whose chromosome is '{gap}'"):
+        read_methylation(tabbed(tmp_path / "a", *rows, f"{gap} 9 2 1"), format="dss")

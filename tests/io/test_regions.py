@@ -42,7 +42,7 @@ def test_gtf_gives_gene_bodies_and_strand_aware_promoters(tmp_path):
         "chr\tstart\tend\tname\tstrand\n1\tchr1\t1e+01\t20\ta\t+\n2\tchr2\t5\t9\tb\t-\n",
         ",chrom,start,end,name,strand\r0,chr1,10,20,a,+\r1,chr2,5,9,b,-\r",
         "chrom,start,end,name,strand\nchr1,10,20,a,+\nchr2,5,9,b,-\nTotal,15,29,,\n",
-        "name,chrom,start,end,strand\na,chr1,10,20,+\nb,chr2,5,9,-\nGrand total,,15,29,\n",
+        "name,chrom,start,end,strand\n,,(bp),(bp),\na,chr1,10,20,+\nb,chr2,5,9,-\nGrand total,,15,29,\n",
         "#bin\tname\tchrom\tstrand\ttxStart\ttxEnd\n585\ta\tchr1\t+\t10\t20\n585\tb\tchr2\t-\t5\t9\n",
     ],
 )

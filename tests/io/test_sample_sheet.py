@@ -174,9 +174,10 @@ def test_titles_totals_and_windows_paths_in_a_sheet(text, folder):
 
 def test_a_workbook_may_start_with_notes(folder):
     with pd.ExcelWriter(folder / "study.xlsx") as book:
-        pd.DataFrame({"Notes": ["Run 3"]}).to_excel(book, sheet_name="notes", index=False)
-        pd.DataFrame({"file": ["a.cov"], "age": [4]}).to_excel(book, sheet_name="samples", index=False)
+        pd.DataFrame({"Run": list("123"), "by": "hand"}).to_excel(book, sheet_name="notes", index=False)
+        pd.DataFrame({"age": [4], "cell": "a", "file": "a.cov"}).to_excel(book, sheet_name="samples", index=False)
     assert read_methylation(folder / "study.xlsx", format="bismark").obs["age"].to_dict() == {"a": 4}
+    assert read_annotations(folder / "study.xlsx")["age"].to_dict() == {"a": 4}
 
 
 def test_the_files_of_a_sample_are_summed_before_sites_are_called(folder):

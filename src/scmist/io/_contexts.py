@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from itertools import filterfalse
 from pathlib import Path
 
 # IUPAC's codes for bases that cannot be G, and for those that can only be A or T. dnmtools writes CHG as CXG.
@@ -31,6 +32,15 @@ def context_pattern(contexts: Iterable[str], n_upstream: int) -> str:
     flanks = [(CONTEXTS | _UNMETHYLATED)[context] for context in contexts]
     either = "|".join(f"[A-Z]{{{n_upstream - bool(before)}}}{before}{after}" for before, after in flanks)
     return f"(?i-u)^({either})"
+
+
+def others_pattern(contexts: Iterable[str], n_upstream: int) -> str:
+    """Match the usual spellings of a cytosine that is in none of the contexts, to discard most rows in one test."""
+    wanted = re.compile(context_pattern(contexts, min(n_upstream, 1)).replace("(?i-u)", ""))
+    spellings = [f"C{second}{third}" for second in "ACGT" for third in "ACGT"] + ["CHG", "CHH", "CG$"]
+    others = [before + each for before in ("ACGT" if n_upstream else [""]) for each in spellings]
+    either = "|".join(filterfalse(wanted.match, others)) or "none"
+    return f"(?-u)^[A-Z]{{{max(0, n_upstream - 1)}}}({either})"
 
 
 def code_pattern(modification: str, context: str) -> str:

@@ -43,7 +43,13 @@ def find_layout(path: Path, format: Format, contexts: Sequence[str]) -> Layout |
     lines = head_lines(path)
     if all(map(is_remark, lines)):
         return None
-    start = find_table(lines, holds_text, holds_number)
+    # A format's own header may stand below titles that have columns too.
+    start = (
+        find_table(lines, lambda row: row[:1] != ["#"] and not missing_roles(_roles(format, row)))
+        if format.header
+        else None
+    )
+    start = start or find_table(lines, holds_text, holds_number)
     if start is None:
         raise ValueError(f"{path} does not fit format {format.name!r}: it has only one column. {_SHEET_HINT}")
     separator, header = start.separator, start.header
@@ -94,9 +100,13 @@ def _by_position(path: Path, format: Format, header: list[str] | None, rows: lis
     return (*format.columns, *[SKIP] * n_columns)[:n_columns]
 
 
-def _by_name(path: Path, format: Format, header: list[str] | None, rows: list[list[str]]) -> tuple[str, ...]:
+def _roles(format: Format, header: list[str]) -> list[str]:
     roles = {normal_name(name): role for name, role in format.header.items()} | {"chrom": "chrom"}
-    columns = [roles.get(normal_name(name), SKIP) for name in header or ()]
+    return [roles.get(normal_name(name), SKIP) for name in header]
+
+
+def _by_name(path: Path, format: Format, header: list[str] | None, rows: list[list[str]]) -> tuple[str, ...]:
+    columns = _roles(format, header or [])
     if missing_roles(columns):
         hint = (
             _SHEET_HINT if header else f"For these columns without a header, pass format={','.join(format.columns)!r}."

@@ -11,7 +11,7 @@ from .._core.text import listing
 from .._genome.coordinates import MAX_POSITION, chromosome_key, interval_names
 from ._tables import TableStart, find_table, is_remark, is_total, read_rows
 from ._text import existing_file, saved_lines
-from ._values import as_coordinates, is_number
+from ._values import as_chromosome, as_coordinates, is_number
 
 MAX_WINDOWS = 50_000_000
 
@@ -78,7 +78,9 @@ def _checked(sizes: pd.Series, source: str) -> pd.Series:
     lengths = as_coordinates(sizes, 1)
     for name, value in sizes[lengths.isna().to_numpy()].items():
         raise ValueError(f"{source}: the length of {name!r} is {value!r}, not a whole number from 1 to {MAX_POSITION}.")
-    names = pd.Index([str(name) for name in sizes.index])
+    names = pd.Index([as_chromosome(str(name)) for name in sizes.index])
+    if names.hasnans:
+        raise ValueError(f"{source} has a length whose chromosome is {sizes.index[names.isna()][0]!r}. Name it.")
     if (repeated := names.map(chromosome_key).duplicated()).any():
         raise ValueError(f"{source} lists {listing(names[repeated])} more than once.")
     return lengths.astype(np.int64).set_axis(names)

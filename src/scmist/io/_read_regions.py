@@ -7,7 +7,6 @@ import pandas as pd
 from anndata.utils import make_index_unique
 
 from .._core.checks import check_choice, check_integer
-from .._core.columns import MISSING
 from .._core.files import StrPath
 from .._core.log import logger
 from .._core.text import listing
@@ -15,7 +14,7 @@ from .._genome.coordinates import MAX_POSITION, interval_names
 from ._gtf import is_gtf, read_genes
 from ._region_tables import CHECKED, LOCATION, counts_from_one, read_intervals, standard_columns
 from ._text import existing_file
-from ._values import as_coordinates
+from ._values import as_chromosome, as_coordinates
 
 _STRANDS = {"+": "+", "1": "+", "+1": "+", "-": "-", "-1": "-"} | dict.fromkeys((".", "*", "?", "0", "", "NA"), ".")
 
@@ -93,7 +92,8 @@ def _checked(table: pd.DataFrame, place: str, *, one_based: bool) -> pd.DataFram
     if table.empty:
         raise ValueError(f"{place.rpartition(',')[0]} holds no regions.")
     chrom = _labels(table["chrom"])
-    refuse(chrom.isin(MISSING), "chrom", "but every region needs a chromosome")
+    chrom = chrom.map({name: as_chromosome(name) for name in chrom.unique()})
+    refuse(chrom.isna(), "chrom", "but every region needs a chromosome")
     start, end = (as_coordinates(table[name], int(one_based)) for name in ("start", "end"))
     for name, values in (("start", start), ("end", end)):
         refuse(values.isna(), name, f"not a whole number from {int(one_based)} to {MAX_POSITION}")

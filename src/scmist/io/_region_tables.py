@@ -11,16 +11,26 @@ from .._core.access import SYMBOL
 from .._core.columns import MISSING
 from .._core.log import logger
 from .._core.text import listing
-from ._tables import ROW_NAMES, TableStart, are_row_numbers, find_table, is_remark, is_total, normal_name, read_rows
+from ._tables import (
+    ROW_NAMES,
+    UNIT,
+    TableStart,
+    are_row_numbers,
+    find_table,
+    is_remark,
+    is_total,
+    normal_name,
+    read_rows,
+)
 from ._text import saved_lines
-from ._values import as_coordinates, is_number
+from ._values import ERROR_VALUE, as_coordinates, is_number
 
 LOCATION = ["chrom", "start", "end"]
 MAX_BED_SCORE = 1000
 CHECKED = "zero_based"
 """In the ``attrs`` of regions that were read already, so that they are never shifted again."""
 
-_COMMENT = re.compile(r"#|(track|browser)(\s|$)")
+_COMMENT = re.compile(rf"(?!{ERROR_VALUE})#|(track|browser)(\s|$)")
 # As BioMart's site and the R package biomaRt name them. Both count from 1.
 _BIOMART = ("gene_{}_bp", "{}_position", "transcript_{}_bp", "transcript_{}", "exon_region_{}_bp", "exon_chrom_{}")
 # featureCounts' table of regions, which counts from 1 too.
@@ -76,7 +86,14 @@ def read_intervals(path: Path) -> pd.DataFrame:
         rows = rows.reindex(columns=range(len(start.header)), fill_value="").astype(object)
         rows.columns = [name.replace("/", "_") for name in start.header]
         rows = rows.drop(columns="", errors="ignore")
-        chrom = rows.loc[:, [_columns_by_role(rows.columns)["chrom"]]].iloc[:, 0]
+        roles = _columns_by_role(rows.columns)
+        if (
+            len(rows)
+            and re.fullmatch(UNIT, rows[[roles["chrom"]]].iloc[0, 0])
+            and not any(map(is_number, rows.iloc[0]))
+        ):
+            rows = rows.iloc[1:]
+        chrom = rows.loc[:, [roles["chrom"]]].iloc[:, 0]
     else:
         # With no header to mark the start, a broken first row must not pass for a title.
         rows = read_rows(path, lines, start.separator)

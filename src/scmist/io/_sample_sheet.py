@@ -17,9 +17,11 @@ from .._core.files import StrPath
 from .._core.log import logger
 from .._core.text import listing
 from ._tables import (
+    NAME_COLUMNS,
     ROW_NAMES,
     TableStart,
     are_row_numbers,
+    find_column,
     find_table,
     is_remark,
     normal_name,
@@ -33,7 +35,6 @@ from ._text import HEAD_BYTES, saved_lines
 Files: TypeAlias = StrPath | Iterable[StrPath] | pd.DataFrame
 
 FILE_COLUMNS = ("file", "path", "filename", "file_name", "filepath", "file_path")
-NAME_COLUMNS = ("cell", "cell_id", "cell_name", "sample", "sample_id", "sample_name", "id", "name", ROW_NAMES)
 
 FILE_SEPARATOR = ";"
 
@@ -108,11 +109,6 @@ def _names_files_by_spaces(row: list[str]) -> bool:
     return _names_files(row) and not is_remark(" ".join(row))
 
 
-def _find_column(table: pd.DataFrame, candidates: tuple[str, ...]) -> str | None:
-    columns = {normal_name(column): column for column in table.columns}
-    return next((columns[name] for name in candidates if name in columns), None)
-
-
 def _read_sheet(path: Path) -> pd.DataFrame | None:
     """Return a sample sheet, or None for another file, which may be too large to read at once."""
     find = partial(_find_header, folder=path.parent)
@@ -120,11 +116,11 @@ def _read_sheet(path: Path) -> pd.DataFrame | None:
     if start is None:
         return None
     sheet = read_columns(path, saved_lines(path, fits=find), start)
-    sheet = without_summaries(sheet, _find_column(sheet, FILE_COLUMNS) or sheet.columns[0], path)
+    sheet = without_summaries(sheet, find_column(sheet, FILE_COLUMNS) or sheet.columns[0], path)
     if ROW_NAMES in sheet and are_row_numbers(sheet[ROW_NAMES]):
         sheet = sheet.drop(columns=ROW_NAMES)
     return typed_columns(
-        sheet, start.separator, but=[_find_column(sheet, FILE_COLUMNS), _find_column(sheet, NAME_COLUMNS)]
+        sheet, start.separator, but=[find_column(sheet, FILE_COLUMNS), find_column(sheet, NAME_COLUMNS)]
     )
 
 
@@ -152,7 +148,7 @@ def _located(entry: object, folder: Path) -> Path:
 
 
 def _from_sheet(sheet: pd.DataFrame, folder: Path, source: str) -> tuple[list[list[Path]], pd.DataFrame]:
-    file_column, name_column = _find_column(sheet, FILE_COLUMNS), _find_column(sheet, NAME_COLUMNS)
+    file_column, name_column = find_column(sheet, FILE_COLUMNS), find_column(sheet, NAME_COLUMNS)
     if file_column is None:
         raise ValueError(f"{source} has no column 'file' with the paths. It has {listing(sheet.columns, 10)}.")
     for column in filter(None, (file_column, name_column)):

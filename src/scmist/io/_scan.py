@@ -6,6 +6,7 @@ from pathlib import Path
 import polars as pl
 
 from ._text import HEAD_BYTES, damaged, open_text
+from ._values import ERROR_VALUE
 
 _BGZIP_START = b"BC\x02\x00"
 _BGZIP_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
@@ -32,7 +33,8 @@ def scan_lines(path: Path) -> pl.LazyFrame:
         row_index_offset=1,
         glob=False,
     )
-    return lines.filter(~pl.col("text").str.contains(r'^[\s",;]*($|#|(track|browser)\s)'))
+    is_remark = pl.col("text").str.contains(r'^[\s",;]*($|#|(track|browser)\s)')
+    return lines.filter(~is_remark | pl.col("text").str.contains(f"^{ERROR_VALUE}"))
 
 
 def scan_fields(

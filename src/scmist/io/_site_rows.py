@@ -11,13 +11,14 @@ import polars as pl
 
 from .._genome.coordinates import MAX_POSITION
 from ._calls import Calls, sort_calls
-from ._contexts import CONTEXTS, code_pattern, context_pattern
+from ._contexts import CONTEXTS, code_pattern, context_pattern, others_pattern
 from ._controls import CCC, Controls, Evidence
 from ._formats import DECIMALS, INTEGERS, SKIP, Format
 from ._layout import Layout, find_layout
 from ._percents import reads_from_percents
 from ._scan import collect, first_fault, line_end, scan_fields
 from ._tables import SUMMARY_LINE
+from ._values import as_chromosome
 
 _MINUS = {"strand": ["-", "R"], "base": ["G"]}
 _PLUS = {"strand": ["+", "F"], "base": ["C"]}
@@ -101,6 +102,11 @@ def _calls_in(context: str, rows: pl.DataFrame, path: Path, layout: Layout, sele
     lengths, labels = rows["chrom"].rle().struct.unnest()
     start, methylated, total = (rows[name].to_numpy() for name in ("start", "methylated", "total"))
     strand = rows["strand"].to_numpy() if selection.keep_strands and not selection.merges(context) else None
+    names = {label: as_chromosome(label) for label in labels.unique()}
+    if gaps := [label for label, name in names.items() if name is None]:
+        raise ValueError(f"{path} has rows whose chromosome is {gaps[0]!r}. Fill it in, or delete them.")
+    if any(label != name for label, name in names.items()):
+        labels = labels.replace(names)
     return sort_calls(labels.to_numpy(), lengths.to_numpy(), start, methylated, total, path, strand)
 
 
@@ -206,11 +212,13 @@ def _query(
         kinds = ("CG", "CHG", "CHH") if {"CHG", "CHH"} & set(contexts) else ("CG", "CH")
         is_decided = written.str.contains(context_pattern(kinds, n_upstream))
         is_control = pl.col("chrom").str.contains(controls.pattern)
+        ccc = "HCCC" if n_upstream else "CCC"
+        wanted = ~written.str.contains(others_pattern([*contexts, ccc], n_upstream)) | is_control
         if "trinucleotide" in columns:
             is_ccc = pl.col("trinucleotide") == "CCC"
+            wanted |= is_ccc
         else:
-            is_ccc = written.str.contains(context_pattern(["HCCC" if n_upstream else "CCC"], n_upstream))
-        wanted |= ~is_decided | is_control | is_ccc
+            is_ccc = written.str.contains(context_pattern([ccc], n_upstream))
         outputs += [
             pl.when(~is_decided).then(written).alias("undecided"),
             is_control.alias("is_control"),

@@ -14,11 +14,12 @@ from .._core.files import StrPath
 from .._core.log import logger
 from .._core.text import listing
 from ._text import HEAD_LINES, existing_file, saved_lines
-from ._values import is_number, typed
+from ._values import ERROR_VALUE, is_number, typed
 
 SEPARATORS = "\t;, "
 ROW_NAMES = "row_names"
 """The name given to a first column without a heading, in which R and pandas write the names of rows."""
+NAME_COLUMNS = ("cell", "cell_id", "cell_name", "sample", "sample_id", "sample_name", "id", "name", ROW_NAMES)
 
 RowTest = Callable[[list[str]], bool]
 
@@ -26,13 +27,13 @@ _TOTAL_WORD = "(grand |sub-?)?(totals?|sum|mean|average|median)"
 _TOTAL = re.compile(f"{_TOTAL_WORD}( .*|:)?", re.I)
 SUMMARY_LINE = rf'(?i)^[\s",;]*{_TOTAL_WORD}[\s",;:]'
 """Matches a line that sums up the others, in Python and in polars."""
-_UNIT = r"(?i)units?:?|[(\[].*[)\]]|-*"
+UNIT = r"(?i)units?:?|[(\[].*[)\]]|-*"
 
 
 def is_remark(line: str) -> bool:
     """Whether a line is blank, a comment, or an instruction to a genome browser."""
     text = line.strip(f'{SEPARATORS}"\n')
-    return not text or text.startswith(("#", "track ", "track\t", "browser "))
+    return not text or (text.startswith(("#", "track ", "track\t", "browser ")) and not re.match(ERROR_VALUE, text))
 
 
 def is_total(labels: pd.Series) -> pd.Series:
@@ -136,7 +137,7 @@ def read_columns(path: Path, lines: Sequence[str], start: TableStart) -> pd.Data
     header = start.header[: max(i for i, name in enumerate(start.header) if name) + 1]
     rows = read_rows(path, lines, start.separator, start.n_leading)
     rows = rows.reindex(columns=range(max(rows.shape[1], len(header))), fill_value="").astype(object)
-    commented = rows[0].str.startswith("#") & ~rows[0].str.fullmatch("#N/A|#[0-9A-Fa-f]{6}")
+    commented = rows[0].str.startswith("#") & ~rows[0].str.fullmatch(f"{ERROR_VALUE}|#[0-9A-Fa-f]{{6}}")
     if len(skipped := rows.loc[commented & (rows.iloc[:, 1:] != "").any(axis=1), 0]):
         logger.warning("%s: skipped %s, as rows that start with '#' are comments.", path, listing(skipped))
     rows = rows[~commented]
@@ -155,20 +156,41 @@ def read_columns(path: Path, lines: Sequence[str], start: TableStart) -> pd.Data
 
 
 def read_annotations(path: StrPath) -> pd.DataFrame:
-    """Read a table with a header, indexed by the names in its first column. The others are typed by their values."""
+    """Read a table with a header, indexed by the names in its first column. The others are typed by their values.
+
+    If the first holds numbers and another is headed ``cell`` or the like, that has the names.
+    """
     file = existing_file(path)
-    lines = saved_lines(file, fits=_find_annotations)
+    lines = saved_lines(file, fits=_likeness_to_annotations)
     start = _find_annotations(lines)
     if start is None:
         raise ValueError(f"{file} holds no table. It needs a header, a column of names, and at least one more column.")
     table = read_columns(file, lines, start)
     if table.columns[0] == ROW_NAMES and table.shape[1] > 2 and are_row_numbers(table[ROW_NAMES]):
         table = table.drop(columns=ROW_NAMES)
-    table = without_summaries(table, table.columns[0], file)
-    names = pd.Index(table.pop(table.columns[0]).tolist())
+    key = table.columns[0]
+    if normal_name(key) not in NAME_COLUMNS and table[key].map(is_number).all():
+        key = find_column(table, NAME_COLUMNS) or key
+    table = without_summaries(table, key, file)
+    if table.empty:
+        raise ValueError(f"{file} has a header and no rows.")
+    names = pd.Index(table.pop(key).tolist())
     if names.has_duplicates:
         raise ValueError(f"{file} has several rows named {listing(names[names.duplicated()].unique())}.")
     return typed_columns(table, start.separator).set_axis(names)
+
+
+def find_column(table: pd.DataFrame, candidates: tuple[str, ...]) -> str | None:
+    """Return the column that has the first of some names, however it is spelled."""
+    columns = {normal_name(column): column for column in table.columns}
+    return next((columns[name] for name in candidates if name in columns), None)
+
+
+def _likeness_to_annotations(lines: Sequence[str]) -> float:
+    """Rank the sheets of a workbook. Notes may have two columns as well, but are shorter and name no cells."""
+    if (start := _find_annotations(lines)) is None:
+        return 0
+    return np.inf if set(map(normal_name, start.header or ())) & set(NAME_COLUMNS) else len(lines)
 
 
 def _find_annotations(lines: Sequence[str]) -> TableStart | None:
@@ -189,12 +211,12 @@ def without_summaries(table: pd.DataFrame, key: str, path: Path) -> pd.DataFrame
     """Leave out totals, and a row of units below the header. `key` is the column that each true row fills in."""
     if table.empty:
         return table
-    is_unnamed = table[key].str.fullmatch(_UNIT)
+    is_unnamed = table[key].str.fullmatch(UNIT)
     is_summary = is_total(table[key]) | ((is_unnamed | table[key].map(is_number)) & is_total(table.iloc[:, 0]))
     is_summary |= is_unnamed & table.apply(is_total).any(axis=1)
     # Units stand above numbers, or in brackets. A row that only lacks its name has numbers there itself.
     first, rest = table.iloc[0], table[~is_summary].iloc[1:21]
-    units = first[(first != "") & (first.str.fullmatch(_UNIT) | rest.map(is_number).any())]
+    units = first[(first != "") & (first.str.fullmatch(UNIT) | rest.map(is_number).any())]
     if is_unnamed.iloc[0] and len(units) and not units.map(is_number).any():
         is_summary.iloc[0] = True
     if is_summary.any():

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import IO, TextIO
+from typing import IO, Any, TextIO
 
 import charset_normalizer
 import fastexcel
@@ -60,13 +60,13 @@ def head_lines(path: Path) -> list[str]:
         return list(islice(iter(lambda: file.readline(HEAD_BYTES), ""), HEAD_LINES))
 
 
-def saved_lines(path: Path, n_bytes: int = -1, *, fits: Callable[[list[str]], object] = bool) -> list[str]:
+def saved_lines(path: Path, n_bytes: int = -1, *, fits: Callable[[list[str]], Any] = bool) -> list[str]:
     """Return the lines of a file that a person saved, or of its first bytes.
 
-    A workbook gives its first sheet that `fits`, or no lines.
+    A workbook gives the first of its sheets that `fits` best: a number, or whether it fits at all.
     """
     if path.suffix.lower() in _WORKBOOKS:
-        return _first_sheet(path, fits)
+        return _best_sheet(path, fits)
     with _unpacked(path) as file:
         data = file.read(n_bytes)
     # The first bytes may end inside a character.
@@ -91,21 +91,15 @@ def _unpacked(path: Path) -> Iterator[IO[bytes]]:
             raise damaged(path, error) from None
 
 
-def _first_sheet(path: Path, fits: Callable[[list[str]], object]) -> list[str]:
+def _best_sheet(path: Path, fits: Callable[[list[str]], Any]) -> list[str]:
+    options: dict[str, Any] = {"infer_schema_length": 0, "drop_empty_rows": False, "raise_if_empty": False}
     try:
-        for number, name in enumerate(fastexcel.read_excel(path).sheet_names):
-            cells = pl.read_excel(
-                path,
-                sheet_name=name,
-                has_header=False,
-                infer_schema_length=0,
-                drop_empty_rows=False,
-                raise_if_empty=False,
-            )
-            if fits(lines := _lines(cells.write_csv(separator="\t", include_header=False))):
-                if number:
-                    logger.info("%s: reading the sheet %r, since those before it hold no such table.", path, name)
-                return lines
+        tables = pl.read_excel(path, sheet_id=0, has_header=False, **options)
     except fastexcel.FastExcelError as error:
         raise damaged(path, str(error).splitlines()[0]) from None
-    return []
+    sheets = {name: _lines(cells.write_csv(separator="\t", include_header=False)) for name, cells in tables.items()}
+    scores = {name: fit if isinstance(fit := fits(lines), int | float) else bool(fit) for name, lines in sheets.items()}
+    best = max(scores, key=scores.__getitem__)
+    if best != next(iter(sheets)):
+        logger.info("%s: reading the sheet %r, since those before it hold no such table.", path, best)
+    return sheets[best]

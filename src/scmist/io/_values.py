@@ -1,6 +1,7 @@
 """Turn the text of a table's column into numbers, booleans or labels."""
 
 import re
+import unicodedata
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,9 @@ from .._core.columns import MISSING, find_slip, tidy_labels
 from .._core.log import logger
 from .._core.text import listing
 from .._genome.coordinates import MAX_POSITION
+
+ERROR_VALUE = r"#(N/A|DIV/0!|VALUE!|REF!|NAME\?|NUM!)"
+"""What a spreadsheet leaves of a failed formula. A row that starts so is no comment."""
 
 _THOUSANDS_MARK = "[, '\u00a0\u202f]"
 _THOUSANDS = re.compile(rf"(?<=[0-9]){_THOUSANDS_MARK}(?=[0-9]{{3}}(?![0-9]))")
@@ -30,6 +34,14 @@ def is_number(text: str) -> bool:
     except ValueError:
         return False
     return True
+
+
+def as_chromosome(name: str) -> str | None:
+    """Undo that spreadsheets and pandas take a chromosome for a number. Return None for a gap or an error value."""
+    name = unicodedata.normalize("NFKC", name).strip()
+    if name in MISSING or re.match(ERROR_VALUE, name):
+        return None
+    return str(int(float(name))) if re.fullmatch(r"[0-9]+\.0+|[0-9](\.[0-9])?[eE]\+0[01]", name) else name
 
 
 def as_coordinates(values: pd.Series, lowest: int) -> pd.Series:

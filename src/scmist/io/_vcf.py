@@ -9,6 +9,7 @@ import polars as pl
 from .._genome.coordinates import MAX_POSITION
 from ._scan import collect, first_fault, scan_lines
 from ._text import HEAD_BYTES, saved_lines
+from ._values import as_chromosome
 
 _FIELDS = ("chrom", "pos", "id", "ref", "alt", "qual", "filter", "info")
 # The header, or a row: after the position stand an id and the reference's bases, where BED has an end.
@@ -49,6 +50,11 @@ def read_variants(path: Path) -> pd.DataFrame:
     found = collect(spans.filter(pl.col("is_variant") | ~pl.col("valid")), path)
     if not found["valid"].all():
         raise ValueError(f"{path} is not a VCF file with tabs between its fields: {first_fault(rows, rules, path)}")
-    names = found["chrom"].unique().to_list()
-    chrom = pd.Categorical.from_codes(found["chrom"].cast(pl.Enum(names)).to_physical().to_numpy(), names)
+    written = found["chrom"].unique().to_list()
+    codes, names = pd.factorize(pd.Index([as_chromosome(name) for name in written], dtype=object))
+    if (codes < 0).any():
+        raise ValueError(
+            f"{path} has rows whose chromosome is {written[codes.argmin()]!r}. Fill it in, or delete them."
+        )
+    chrom = pd.Categorical.from_codes(codes[found["chrom"].cast(pl.Enum(written)).to_physical().to_numpy()], names)
     return pd.DataFrame({"chrom": chrom, "start": found["start"].to_numpy(), "end": found["end"].to_numpy()})
