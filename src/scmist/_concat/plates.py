@@ -43,8 +43,7 @@ class Plate:
     recorded: dict[str, str]
     holds_sites: bool
     site_digest: str | None
-    has_strands: bool
-    """Whether `var` gives the strand of each site."""
+    var_columns: list[str]
     seems_separate: bool
     """Whether the two cytosines of a CpG are two sites, going by their positions."""
     is_sparse: bool
@@ -74,7 +73,7 @@ class Plate:
             {key: str(adata.uns[key]) for key in RECORDED if key in adata.uns},
             holds_sites=sites is not None,
             site_digest=None if sites is None else sites.fingerprint(),
-            has_strands="strand" in adata.var.columns,
+            var_columns=list(own_columns(adata, "var").columns),
             seems_separate=sites is not None and has_separate_strands(sites),
             is_sparse=is_sparse(adata.layers[TOTAL]) or hasattr(adata.layers[TOTAL], "to_memory"),
             dropped=[

@@ -24,7 +24,7 @@ from ..io._site_store import new_store
 from ..io._spill import Spill
 from .plates import Plate, opened, shared_settings
 from .regions import shared_regions, stack_regions
-from .sites import sites_in_memory, spill_plates
+from .sites import have_same_sites, sites_in_memory, spill_plates
 from .tables import joined_obs
 
 
@@ -136,7 +136,8 @@ def _join(
     if store is not None:
         if by_site and sparse is not None and not sparse:
             raise ValueError("A store of sites is sparse. Leave out sparse=False, or store.")
-        check_store(store, obs.columns, var.columns, overwrite=overwrite)
+        columns = plates[0].var_columns if by_site and have_same_sites(plates) else var.columns
+        check_store(store, obs.columns, columns, overwrite=overwrite)
     if scratch is not None:
         Path(scratch).mkdir(parents=True, exist_ok=True)
     with nullcontext() if store is None else new_store(store) as tally:

@@ -24,10 +24,15 @@ BLOCK_ENTRIES = 2**22
 """Cells × sites that are read at a time."""
 
 
+def have_same_sites(plates: Sequence[Plate]) -> bool:
+    """Whether no plate has a site that another lacks."""
+    return len({plate.site_digest for plate in plates}) == 1
+
+
 def spill_plates(plates: Sequence[Plate], spill: Spill, runner: Runner, scratch: StrPath | None) -> pd.DataFrame | None:
     """Add the calls of each plate to `spill`. If all have the same sites, return what their `var` agree on."""
-    with_strands = all(plate.has_strands for plate in plates)
-    are_alike, var = len({plate.site_digest for plate in plates}) == 1, None
+    with_strands = all("strand" in plate.var_columns for plate in plates)
+    are_alike, var = have_same_sites(plates), None
     for plate in plates:
         with plate.open() as adata:
             sites = Sites.of(adata, np.ones(adata.n_vars, bool))
@@ -37,6 +42,7 @@ def spill_plates(plates: Sequence[Plate], spill: Spill, runner: Runner, scratch:
                 var = own if var is None else agreeing_columns(var, own)
             with open_source(adata, np.arange(adata.n_obs), runner, scratch=scratch, in_order=True) as source:
                 spill.add_plate(adata.n_obs, _chromosomes(source, sites, strand, runner))
+        del adata, source  # Before the next plate's names are read.
     return var
 
 

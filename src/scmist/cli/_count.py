@@ -8,7 +8,7 @@ import click
 
 from .. import io
 from .._core.log import logger
-from ._shell import FILE, n_jobs_option, names_folder, progress_option, refuse_overwriting, reporting
+from ._shell import FILE, n_jobs_option, names_folder, overwrite_option, progress_option, refuse_overwriting, reporting
 
 
 @click.command()
@@ -47,8 +47,8 @@ from ._shell import FILE, n_jobs_option, names_folder, progress_option, refuse_o
     help="A spike-in beside lambda and pUC19, with =methylated or =unmethylated if you wish. May be repeated.",
 )
 @click.option("--keep-controls", is_flag=True, help="Count spike-ins as part of the genome.")
-@click.option("--overwrite", is_flag=True, help="Replace an output that holds results, annotations or other data.")
 @click.option("--stream", is_flag=True, help="Write a .zarr as files are read, for more calls than memory holds.")
+@overwrite_option
 @n_jobs_option
 @progress_option
 def count(
@@ -69,7 +69,7 @@ def count(
     FILES are the files, a quoted pattern such as 'cells/*.cov.gz', or one sample sheet.
     """
     from .._core.files import prepare_target
-    from .._core.stores import write_new
+    from .._core.stores import is_output_of, sign, write_new
     from ..io._replacing import refuse_replacing_work
     from ..io._sample_sheet import list_samples
 
@@ -101,7 +101,7 @@ def count(
         del options["format"]
     named = [entry.partition("=") for entries in controls for entry in entries.split(",")]
     options["controls"] = not keep_controls and {name.strip(): state or None for name, _, state in named}
-    options |= {"store": target if stream else None, "overwrite": overwrite}
+    options |= {"store": target if stream else None, "overwrite": True}  # The output is checked below.
     options["context"] = list(contexts) if len(contexts) > 1 else contexts[0]
 
     with reporting():
@@ -114,9 +114,12 @@ def count(
         elif windows and chrom_sizes:
             features = io.make_windows(chrom_sizes, windows)
         given = files[0] if len(files) == 1 else files
-        if target.exists() and not overwrite:
+        # Bare counts are of this command's kind, whoever wrote them.
+        if target.exists() and not (overwrite or is_output_of(target, "count")):
             refuse_replacing_work(target, list_samples(given)[1].columns, [] if features is None else features.columns)
         adata = read(given, regions=features, **options)
-        if not stream:
-            write_new(adata, target)
+        if stream:
+            sign(target, "count")
+        else:
+            write_new(adata, target, command="count")
         logger.info("Wrote %d observations by %d features to %s.", *adata.shape, target)

@@ -12,8 +12,11 @@ from ._calls import Calls, pack, shared_strands, unpack
 
 BIN_BITS = 20
 """Each cell's calls are indexed in bins of 2²⁰ bases."""
+PLATE_BIN_BITS = 14
+"""A plate has the calls of many cells, and so gets finer bins."""
 WINDOW_CALLS = 2**21
-"""Neighbouring bins are read together until they hold this many calls."""
+"""Neighbouring bins are read together until they hold this many calls, or `CALLS_PER_READ` for each cell or plate."""
+CALLS_PER_READ = 2**16
 
 
 class Row(NamedTuple):
@@ -93,9 +96,9 @@ class Spill:
         A record with a total of 0 keeps a site that no cell covers.
         """
         for name, pieces in chromosomes:
-            offset, sizes = self._file.tell(), np.zeros((MAX_POSITION >> BIN_BITS) + 1, np.int64)
+            offset, sizes = self._file.tell(), np.zeros((MAX_POSITION >> PLATE_BIN_BITS) + 1, np.int64)
             for records in pieces:
-                sizes += np.bincount(records["position"] >> BIN_BITS, minlength=len(sizes))
+                sizes += np.bincount(records["position"] >> PLATE_BIN_BITS, minlength=len(sizes))
                 self._file.write(records.data)
             self._note(
                 name, _Run(self.n_cells, offset, records.dtype, np.append(0, np.trim_zeros(sizes, "b").cumsum()))
@@ -115,7 +118,7 @@ class Spill:
             for run in runs:
                 calls[: len(run.bounds) - 1] += np.diff(run.bounds)
             covered = np.flatnonzero(calls)
-            window = (np.cumsum(calls[covered]) - 1) // WINDOW_CALLS
+            window = (np.cumsum(calls[covered]) - 1) // min(WINDOW_CALLS, CALLS_PER_READ * len(runs))
             for first, stop in pairwise([*covered[np.diff(window, prepend=-1) > 0], len(calls)]):
                 yield self._spellings[key], self._window(runs, first, stop)
 
