@@ -76,7 +76,7 @@ def test_a_failed_write_keeps_the_earlier_output(adata, tmp_path, monkeypatch):
     adata.write_h5ad(tmp_path / "in.h5ad")
     (tmp_path / "out.h5ad").write_text("earlier")
     before = contents(tmp_path)
-    monkeypatch.setattr("scmist._core.edits.write_elem", full_disk)
+    monkeypatch.setattr("scmist.io._edits.write_elem", full_disk)
     result = invoke("mist", tmp_path / "in.h5ad", "--pseudotime", "pseudotime", "--overwrite", "-o", tmp_path / "out")
     assert "No space left" in result.output
     assert contents(tmp_path) == before

@@ -1,6 +1,7 @@
 """A write that fails, is interrupted or is killed costs no data."""
 
 import errno
+import fcntl
 import itertools
 import os
 import resource
@@ -16,11 +17,10 @@ import anndata
 import pytest
 import zarr
 
-from scmist._core import edits
-from scmist.io import write_results
+from scmist.io import _edits, write_results
 
 FULL, CTRL_C = OSError(errno.ENOSPC, "No space left"), KeyboardInterrupt()
-STEPS = [(shutil, "copyfile"), (edits, "write_elem"), (zarr, "consolidate_metadata"), (os, "fsync"), (Path, "replace")]
+STEPS = [(shutil, "copyfile"), (_edits, "write_elem"), (zarr, "consolidate_metadata"), (os, "fsync"), (Path, "replace")]
 
 
 def after_each_step(patch, action):
@@ -136,6 +136,18 @@ def test_writers_take_turns_and_no_result_is_lost(store):
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(write_results, [store.fitted(1, key) for key in keys], [store.path] * 3))
     assert [store.result(key=key) for key in keys] == [1, 1, 1]
+
+
+@pytest.mark.parametrize("store", ["h5ad"], indirect=True)
+@pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
+def test_a_file_system_without_locks_is_written_to_and_gets_no_litter(store, code, monkeypatch):
+    def flock(*_):
+        raise OSError(code, os.strerror(code))
+
+    monkeypatch.setattr(fcntl, "flock", flock)
+    write_results(store.fitted(1), store.path)
+    assert store.result() == 1
+    assert list(store.path.parent.iterdir()) == [store.path]
 
 
 TERMINATED = """

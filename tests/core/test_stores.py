@@ -22,8 +22,8 @@ from scmist._core.access import modality_of
 from scmist._core.counts import find_inputs
 from scmist._core.files import write_table
 from scmist._core.results import Result, write_result
-from scmist._core.stores import copy_with_results
 from scmist.io import read_store, write_results
+from scmist.io._add_results import copy_with_results
 
 plain_stores = pytest.mark.parametrize("store", ["h5ad", "zarr"], indirect=True)
 

@@ -19,6 +19,8 @@ from .text import listing
 FORMAT_VERSION = 3
 PLACES = ("obs", "var", "varm", "layers")
 RECORD = "_record"
+REVISION = "revision"
+"""The entry of a record that counts how often `write_results` has replaced the result in its store."""
 FIT = "fit"
 """The entry of `var` that says which fit a feature's results come from, should objects be concatenated."""
 

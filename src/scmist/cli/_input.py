@@ -13,8 +13,9 @@ from anndata import AnnData
 from .._core.access import Data, align, find_column, modality_of
 from .._core.files import prepare_target
 from .._core.log import logger
-from .._core.stores import copy_with_results, open_lazily, require_room_for_copy, sign, write_new
+from .._core.stores import open_lazily, sign, write_new
 from .._core.text import listing
+from ..io._add_results import copy_with_results, require_room_for_copy
 from ..io._tables import read_annotations
 from ._shell import Columns
 

@@ -161,9 +161,11 @@ def _open_sites(
             engine = {name: options[name] for name in ("n_jobs", "progress") if name in options}
             sources = files[0] if len(files) == 1 else files
             if reading["format"] == "amethyst":
-                sites = io.read_amethyst(sources, context=reading.get("context", "CG"), store=path, **engine)
+                sites = io.read_amethyst(
+                    sources, context=reading.get("context", "CG"), store=path, overwrite=overwrite, **engine
+                )
             else:
-                sites = io.read_methylation(sources, store=path, **reading, **engine)
+                sites = io.read_methylation(sources, store=path, overwrite=overwrite, **reading, **engine)
             sign(path, _SITES)
             return sites
 

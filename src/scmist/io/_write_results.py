@@ -4,7 +4,7 @@ from pathlib import Path
 
 from .._core.access import Data
 from .._core.files import StrPath
-from .._core.stores import add_results
+from ._add_results import add_results
 
 
 def write_results(adata: Data, path: StrPath, *, modality: str | None = None) -> None:

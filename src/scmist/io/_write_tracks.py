@@ -98,8 +98,8 @@ def write_tracks(
 
     Examples
     --------
-    >>> scmist.io.write_tracks(sites, "tracks/", groupby="cell_type")  # doctest: +SKIP
-    >>> scmist.io.write_tracks(sites, "tracks/", pseudotime_key="dpt_pseudotime", bins=4)  # doctest: +SKIP
+    >>> scmist.io.write_tracks(sites, "cell_types/", groupby="cell_type")  # doctest: +SKIP
+    >>> scmist.io.write_tracks(sites, "stages/", pseudotime_key="dpt_pseudotime", bins=4)  # doctest: +SKIP
     """
     met, runner, folder = modality_of(adata, modality), Runner(n_jobs, progress=progress), Path(folder)
     min_total = check_integer("min_total", min_total, 1)

@@ -22,7 +22,7 @@ from ._style import GREY, literal
 
 N_BINS = 12
 STYLES = ("--", "-.", (0, (3, 1, 1, 1, 1, 1)))
-AXIS_WIDTH = 55
+AXIS_WIDTH = 60
 """In points."""
 
 

@@ -11,6 +11,7 @@ import pandas as pd
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
+from matplotlib.transforms import ScaledTranslation
 
 from .._core.access import Data, column_of, modality_of
 from .._core.checks import check_integer
@@ -110,10 +111,12 @@ def legend(
     title: str | None = None,
     gap: float = 0.0,
     fontsize: str = "medium",
+    beyond: float = 0.0,
 ) -> None:
-    """Put a legend to the right of the axes, where it hides no data."""
+    """Put a legend to the right of the axes, clear of the data. `gap` is a share of their width, `beyond` in inches."""
     texts = [wrapped(label) for label in labels]
     place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1 + gap, 1), "ncols": _legend_columns(texts)}
+    place["bbox_transform"] = ax.transAxes + ScaledTranslation(beyond, 0, ax.figure.dpi_scale_trans)  # type: ignore[arg-type]
     box = ax.legend(handles, [" "] * len(labels), frameon=False, fontsize=fontsize, **place)
     # Set afterwards, because matplotlib leaves out labels that start with an underscore.
     for text, label in zip(box.get_texts(), texts, strict=True):

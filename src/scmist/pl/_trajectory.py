@@ -17,7 +17,7 @@ from ..get._info import Info
 from ._cells import Paint, draw_cells, means_along_time
 from ._curves import TRUNK, draw_curves
 from ._measure import Measure
-from ._overlays import Overlay, overlays_of
+from ._overlays import AXIS_WIDTH, Overlay, overlays_of
 from ._style import GREY, colors_of, legend, legend_width, literal, panels, wrapped
 from ._time import name_time_axis
 
@@ -114,13 +114,18 @@ def trajectory(
         panel.set_ylabel(f"{measure.axis} (fraction)")
 
     corner = axes[min(n_columns, len(axes)) - 1]
-    gap = 1.0 / width * len(overlays)
     if paint.scale is not None:
         scale = ScalarMappable(paint.scale, "viridis")
         corner.figure.colorbar(scale, ax=list(axes), location="bottom", shrink=0.4, label=literal(color))
     if keys:
         handles, labels = zip(*keys, strict=True)
-        legend(corner, handles, labels, title=color if paint.colors and not several else fit.groupby, gap=gap)
+        legend(
+            corner,
+            handles,
+            labels,
+            title=color if paint.colors and not several else fit.groupby,
+            beyond=AXIS_WIDTH / 72 * len(overlays),
+        )
     return axes[0] if isinstance(features, str) else axes
 
 

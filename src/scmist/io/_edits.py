@@ -15,16 +15,14 @@ from anndata.experimental import read_elem_lazy
 from anndata.io import read_elem, write_elem
 from scipy import sparse
 
-from .access import column_of
-from .log import logger
-from .matrices import checksum, is_lazy
-from .results import RECORD, is_unsaved, plain, read_table, records_of, slots_of, uns_entries
-from .stored_matrices import is_stored_matrix, stored_matrix
-from .text import listing
+from .._core.access import column_of
+from .._core.log import logger
+from .._core.matrices import checksum, is_lazy
+from .._core.results import RECORD, REVISION, is_unsaved, plain, read_table, records_of, slots_of, uns_entries
+from .._core.stored_matrices import is_stored_matrix, stored_matrix
+from .._core.text import listing
 
 TABLES = ("obs", "var")
-REVISION = "revision"
-"""The entry of a record that counts how often a result has been replaced in its store."""
 # The bytes that HDF5 spends on a string, beside its letters.
 _TEXT_OVERHEAD = 40
 # A place and a name in it, such as ("varm", "mist_beta").

@@ -12,9 +12,9 @@ from typing import Any
 
 import zarr
 
-from .edits import TABLES, Edit, elements_of, holds, stored_record
-from .files import copy_access, flush, require_writable
-from .results import RECORD
+from .._core.files import copy_access, flush, require_writable
+from .._core.results import RECORD
+from ._edits import TABLES, Edit, elements_of, holds, stored_record
 
 _METADATA = ("zarr.json", ".zgroup", ".zarray", ".zattrs")
 Rename = tuple[Path, Path]
