@@ -183,8 +183,10 @@ def test_a_result_of_format_1_is_drawn():
 
 
 def test_what_cannot_be_drawn_is_refused_with_the_mend(cohort, sites):
+    renamed = sites.copy()
+    renamed.uns["first"], renamed.uns["first_record"] = renamed.uns.pop("scan"), renamed.uns.pop("scan_record")
     with pytest.raises(ValueError, match="several fits"):
-        pl.volcano(sites)
+        pl.volcano(renamed)
     with pytest.raises(KeyError, match="Pass key= with one of 'dmcfb', 'dmrs'"):
         pl.heatmap(cohort, key="regions")
     with pytest.raises(KeyError, match="no tested region 'chr1:1-2'"):

@@ -98,6 +98,7 @@ def volcano(
             overall = fit.contrasts[0] if len(fit.contrasts) == 1 else "group difference"
             overall = "the departing lineage against another" if fit.branched else overall
             subject = level if len(fit.groups) == 1 else pair or overall
+            subject = subject if level in ("level", subject) else f"{level}, {subject},"
             beyond = ", relative to the genome" * fit.relative
             panel.set_xlabel(wrapped(f"Change in {subject} along pseudotime{beyond} (fraction)", 70))
     return axes[0] if len(axes) == 1 else axes
