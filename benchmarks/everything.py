@@ -70,6 +70,7 @@ CASES = {
     "io.read_amethyst": lambda d: given(_files.write_amethyst(d.folder / "cells.h5", N_FILES, d.n["rows"], d.rng)),
     "io.read_bsseq": lambda d: given(d.r_objects / "bsseq.rds"),
     "io.read_sce": lambda d: given(d.r_objects / "experiment.rds"),
+    "io.read_store": lambda d: given(d.store("sites")),
     "io.read_mcds": lambda d: given(_files.write_mcds(d.folder / "cells.mcds", d.cells)),
     "io.read_methscan": lambda d: given(_files.write_methscan(d.folder / "matrix", d.cells)),
     "io.read_scnmt": lambda d: given(_files.write_scnmt(d.folder / "scnmt.tsv", d.cells)),

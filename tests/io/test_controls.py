@@ -52,6 +52,7 @@ def test_a_named_control_is_judged_over_all_cells_unless_its_state_is_given(tmp_
     assert "No call lies on the control 'typo'" in caplog.text
     assert pp.filter_cells(adata, max_nonconversion=0.01, copy=True).obs_names.tolist() == ["good", "unknown"]
     assert read(files[0], controls={"spike": "methylated", "full": "unmethylated"}).obs["nonconversion"].item() == 0.9
+    assert read(tabbed(tmp_path / "m", "1 5 3 4", "chrM 5 1 50"), controls="MT").obs["nonconversion"].item() == 0.02
     with pytest.raises(KeyError, match="controls="):
         pp.filter_cells(read(files[2]), max_nonconversion=0.1)
 

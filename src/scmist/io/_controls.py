@@ -59,6 +59,7 @@ class Controls:
     def pattern(self) -> str:
         """Match the name of any control, in Python and in polars."""
         given = "".join(f"|(chr)?{re.escape(chromosome_key(name))}|{re.escape(name)}" for name, _ in self.given)
+        given = given.replace("(chr)?MT|", "(chr)?MT?|")
         return "^$" if self.is_off else f"(?i)^({_LAMBDA}|{_OTHERS}{given})$"
 
     def among(self, chromosomes: Iterable[str]) -> list[str]:

@@ -183,7 +183,7 @@ def counts_from_one(table: pd.DataFrame, regions: pd.DataFrame, *, is_named_bed:
             return extra == [1]
     if (start == 0).any() or np.isnan(start + end).any():
         return False
-    if _METHYLKIT & set(names):
+    if _METHYLKIT & set(names) and {"chr", "strand"} <= set(names):
         return True
     if _are_tiles(start - 1, end):
         if not is_named_bed:

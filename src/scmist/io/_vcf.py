@@ -20,7 +20,9 @@ def is_vcf(path: Path) -> bool:
     """Whether a file is a VCF, by its name, its header or its first rows."""
     if path.suffix.lower() == ".bcf":
         raise ValueError(f"{path} is a BCF file. Convert it with `bcftools view -O z`.")
-    return ".vcf" in map(str.lower, path.suffixes[-2:]) or any(map(_SIGN.match, saved_lines(path, HEAD_BYTES)))
+    return path.name.lower().endswith((".vcf", ".vcf.gz", ".vcf.bgz")) or any(
+        map(_SIGN.match, saved_lines(path, HEAD_BYTES))
+    )
 
 
 def read_variants(path: Path) -> pd.DataFrame:
