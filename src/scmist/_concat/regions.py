@@ -28,18 +28,25 @@ def shared_regions(plates: Sequence[Plate]) -> tuple[pd.DataFrame, list[np.ndarr
     var = first = next(tables)
     orders: list[np.ndarray | None] = [None]
     for plate, own in zip(plates[1:], tables, strict=True):
-        is_located = all(name in table for table in (first, own) for name in _LOCATION)
-        wanted, found = (_places(table) if is_located else table.index for table in (first, own))
-        order = None if wanted.equals(found) else found.get_indexer(wanted) if found.is_unique else np.array([-1])
-        if order is not None and (len(found) != len(wanted) or (order < 0).any()):
-            odd = [*first.index[~wanted.isin(found)], *own.index[~found.isin(wanted)]]
-            raise ValueError(
-                f"{plates[0].name} and {plate.name} hold different regions: only one has {listing(odd, 3)} as given. "
-                "Count all plates over the same regions, and filter features after joining."
-            )
+        order = _order(first, own, f"{plates[0].name} and {plate.name}")
         orders.append(order)
         var = agreeing_columns(var, own if order is None else own.iloc[order])
     return var.copy(), orders
+
+
+def _order(first: pd.DataFrame, other: pd.DataFrame, plates: str) -> np.ndarray | None:
+    """Return where `other` has the regions of `first`, by their places or else by their names."""
+    is_located = all(name in table for table in (first, other) for name in _LOCATION)
+    if first[_LOCATION].equals(other[_LOCATION]) if is_located else first.index.equals(other.index):
+        return None
+    wanted, found = (_places(table) if is_located else table.index for table in (first, other))
+    if len(found) == len(wanted) and found.is_unique and ((order := found.get_indexer(wanted)) >= 0).all():
+        return order
+    odd = [*first.index[~wanted.isin(found)], *other.index[~found.isin(wanted)]]
+    raise ValueError(
+        f"{plates} hold different regions: only one has {listing(odd, 3)} as given. "
+        "Count all plates over the same regions, and filter features after joining."
+    )
 
 
 def _regions_of(plate: Plate) -> pd.DataFrame:
