@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from anndata import AnnData
 
-from .access import Data, Mask, mask_of, modality_of, obs_column
+from .access import Data, Mask, column_of, mask_of, modality_of, obs_column
 from .columns import groups_of, subjects_of, variable_of
 from .design import Variable
 from .fates import Key, as_probabilities, by_lineage, read_fates, time_along_fates
 from .log import logger
+from .results import records_of, slots_of
 from .text import listing
 from .times import stage_times, times_of
 
@@ -28,6 +30,8 @@ OK, WEIGHED_DOWN, OUTLIER, NOT_SELECTED, NO_LINEAGE, NO_TIME, NO_GROUP = STATUSE
 )
 LOW_WEIGHT = 0.5
 """An observation that counts for less than this share of a typical one is named as weighed down."""
+MIN_CLUSTER = 5
+"""A column may name batches if its labels have this many cells on average."""
 
 
 @dataclass(frozen=True)
@@ -173,3 +177,31 @@ def _variable(values: pd.Series, categorical: Collection[str] | None) -> Variabl
     if values.name in categorical:
         return subjects_of(values)
     return variable_of(values.astype(float) if pd.api.types.is_integer_dtype(values) else values)
+
+
+def warn_of_clusters(
+    adata: AnnData, observations: Observations, design_effects: Callable[[list[np.ndarray]], np.ndarray]
+) -> None:
+    """Name the columns of labels that a fit was not told of, and by which its residuals cluster."""
+    keys, donor, labelings = observations.keys, observations.donor_codes, {}
+    results = [name for record in records_of(adata.uns).values() for name in slots_of(record)["obs"]]
+    told = [keys.pseudotime_key, keys.groupby, keys.lineage_key, keys.sample_key, *keys.covariates, *results]
+    for name in (name for name in adata.obs.columns if name not in told):
+        values = column_of(adata.obs, name).iloc[observations.rows]
+        codes = (
+            values.astype(str).where(values.notna()).factorize()[0] if values.dtype == object else values.factorize()[0]
+        )
+        n_labels = codes.max() + 1
+        # Donors are the replicates, so what lies within them is allowed for.
+        is_nested = donor is not None and len(np.unique(donor * (n_labels + 1) + codes)) <= n_labels + (codes < 0).any()
+        if 2 <= n_labels <= len(codes) / MIN_CLUSTER and not is_nested:
+            labelings[name] = codes
+    effects = pd.Series(design_effects(list(labelings.values())) if labelings else [], list(labelings), dtype=float)
+    if len(found := effects[effects > 1].sort_values(ascending=False, kind="stable")):
+        name = found.index[0]
+        logger.warning(
+            "Cells cluster by obs[%r]%s: its groups differ %.1f times as much as chance would make them, so p-values "
+            "may be too small. If it is a plate, batch or donor, pass sample_key=%r; or covariates=%r, if each of its "
+            "groups spans all that is compared.",
+            *(name, f" (and by {listing(found.index[1:])})" * (len(found) > 1), found.iloc[0], name, name),
+        )

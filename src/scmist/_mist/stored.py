@@ -19,25 +19,31 @@ from .model.basis import Polynomial, basis_from
 from .model.clock import Clock
 from .model.coverage import inside
 from .model.families import FAMILIES
-from .model.fit import OK, STATUSES, Results
+from .model.fit import OK, STATUSES, Results, result_shapes
+from .model.global_level import Shift
 from .model.lineages import Paths
 from .model.plan import Plan
 from .model.scores import DIRECTIONS, Axis
 from .model.settings import Settings
+from .survey import Survey
 
 TOOL = "mist"
 SCORE_TOOL = "dm_score"
 TRENDS_TOOL = "cluster_trends"
 SIGNIFICANT = 0.05
-GLOBAL_SHIFT = "global_shift"
+GLOBAL_SHIFT, DEPTH_SHIFT = "global_shift", "depth_shift"
 _DESCRIBED = ("change", "direction", "offset", "fastest_time", "fastest_time_lower", "fastest_time_upper")
 MAX_DRAWS_BYTES = 8 * 2**30
 
 
-def planned_slots(
-    shapes: dict[str, tuple[int, ...]], design: Design, settings: Settings, n_vars: int
-) -> dict[str, list[str]]:
-    """Return the entries that a run will store in each place, or refuse draws that would not fit."""
+def shapes_of(design: Design, settings: Settings) -> dict[str, tuple[int, ...]]:
+    """Return the results of a run, with the shape that each has for one feature."""
+    return result_shapes(design.cells, design.basis, len(design.boundaries) + 1, settings)
+
+
+def planned_slots(design: Design, settings: Settings, n_vars: int) -> dict[str, list[str]]:
+    """Return the entries that a run may store in each place, or refuse draws that would not fit."""
+    shapes = shapes_of(design, settings)
     size = 8 * n_vars * sum(int(np.prod(shape)) for name, shape in shapes.items() if name.endswith("_draws"))
     if size > MAX_DRAWS_BYTES:
         raise ValueError(
@@ -46,7 +52,15 @@ def planned_slots(
         )
     shapes = shapes | {name.replace("pvalue", "qvalue"): shape for name, shape in shapes.items()}
     return {
-        "obs": ["time", "group", "status", *_fates(design)] + [GLOBAL_SHIFT] * settings.adjust_global,
+        "obs": [
+            "time",
+            "group",
+            "status",
+            "weight",
+            "rho",
+            *_fates(design),
+            GLOBAL_SHIFT if settings.adjust_global else DEPTH_SHIFT,
+        ],
         "var": [name for name, shape in shapes.items() if not shape] + ["status", "n_cells", FIT],
         "varm": [name for name, shape in shapes.items() if shape],
     }
@@ -111,8 +125,9 @@ def by_place(results: dict[str, Any]) -> dict[str, dict[str, Any]]:
     return {place: {k: x for k, x in results.items() if (x.ndim > 1) == (place == "varm")} for place in ("var", "varm")}
 
 
-def as_result(results: Results, plan: Plan, design: Design, layers: dict[str, str]) -> Result:
+def as_result(results: Results, plan: Plan, surveyed: Survey, record: dict[str, Any]) -> Result:
     """Label a run's arrays, put them on the user's scales, and add the q-values and the record."""
+    design = surveyed.design
     clock, cells, layout, settings = design.clock, design.cells, plan.layout, plan.settings
     observations, by_cell = design.observations, design.observations.as_column
     contrasts = [contrast_label(design.groups, contrast.groups) for contrast in plan.contrasts]
@@ -123,7 +138,10 @@ def as_result(results: Results, plan: Plan, design: Design, layers: dict[str, st
     on_way = cells.membership > 0 if paths is None else paths.members(cells.time, cells.membership)
     decided = np.where(on_way.sum(axis=1) == 1, on_way.argmax(axis=1), -1)
     obs = {"time": by_cell(design.pseudotime), "group": observations.as_labels(decided, design.groups)}
-    obs |= {name: by_cell(values) for name, values in _fates(design).items()} | observations.as_slots()
+    obs |= {name: by_cell(values) for name, values in _fates(design).items()}
+    obs |= observations.as_slots(surveyed.weight) | ({} if cells.own_rho is None else {"rho": by_cell(cells.own_rho)})
+    if surveyed.shift is not None:
+        obs[GLOBAL_SHIFT if settings.adjust_global else DEPTH_SHIFT] = by_cell(surveyed.shift.mean)
     described = contrasts
     if "lineage" in results:
         pairs = [contrast.groups for contrast in plan.contrasts]
@@ -131,12 +149,11 @@ def as_result(results: Results, plan: Plan, design: Design, layers: dict[str, st
         results["lineage"] = as_labels(results["lineage"], design.groups)
     effects, scales = design.covariates.names, design.covariates.scales
     if settings.adjust_global:
-        obs[GLOBAL_SHIFT] = by_cell(layout.covariates[np.argsort(layout.order), -1])
         effects, scales = [*effects, GLOBAL_SHIFT], np.append(scales, 1.0)
     results |= {name: results[name] / scales for name in ("effects", "effects_sd") if name in results}
 
     times = [design.pseudotime[own] for own in on_way.T]
-    record = asdict(settings) | observations.as_record() | layers
+    record = asdict(settings) | observations.as_record() | record
     record |= {
         "rank": design.rank,
         "basis": design.basis.as_record(),
@@ -215,6 +232,16 @@ class MistFit(Stored):
         )
         found = Observations.of(data, modality, keys, self.obs("time").notna().to_numpy(), record.get("categorical"))
         return found if found.fates is None else replace(found, fates=found.fates.set_axis(self.groups, axis=1))
+
+    def surveyed(self, rows: np.ndarray) -> tuple[Shift | None, np.ndarray | None]:
+        """Return the shift and the own ρ that the fit gave some cells, if it gave any."""
+        columns = {
+            name: self.obs(name).to_numpy()[rows]
+            for name in (GLOBAL_SHIFT, DEPTH_SHIFT, "rho")
+            if self.has("obs", name)
+        }
+        shift = columns.get(GLOBAL_SHIFT, columns.get(DEPTH_SHIFT))
+        return None if shift is None else Shift.for_all(shift, self.record.get("loading_sd")), columns.get("rho")
 
     def design_for(self, observations: Observations) -> Design:
         """Return the fit's design for some of its cells, or for a shuffle of them."""

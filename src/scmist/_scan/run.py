@@ -21,7 +21,7 @@ from .model.contrasts import Contrast
 from .model.residuals import Calls
 from .model.settings import MAX_SITES, Settings
 from .model.stretch import FOUND, Plan, scan_stretch
-from .model.wave import is_locus
+from .model.wave import is_one_locus
 from .stored import Scan, StoredScan
 
 BLOCK_ENTRIES = 2**24
@@ -68,7 +68,7 @@ def run_scan(source: Source, design: Design, settings: Settings, runner: Runner)
     n_cells, n_sites = len(design.observations), len(design.sites.columns)
     sample, calls_per_site = _sample(source, design.genome, runner)
     background = fit_background(sample, design.basis, adjust_global=settings.adjust_global)
-    if settings.adjust_global and design.key is not None and is_locus(sample):
+    if settings.adjust_global and design.key is not None and is_one_locus(sample):
         logger.warning("The sites are one locus, which cannot show a genome-wide wave. Changes are absolute.")
     del sample
     n_null = settings.n_permutations or _n_null(calls_per_site * n_sites, has_donors=bool(design.cells.donor.any()))

@@ -17,6 +17,7 @@ from .._core.log import logger
 from .._core.results import records_of, slots_of
 from .._core.runner import Runner
 from .._genome.sites import Sites, refuse_other_genome
+from .._genome.whole import LEVEL, sampled_level
 from ..io import read_regions
 from ..io._matrices import MAX_DENSE_ENTRIES
 
@@ -67,6 +68,9 @@ def count_regions(
         Levels, with NaN for not observed, or None if the layers are sparse.
     ``var``
         The columns of `regions`.
+    ``obs["global_level"]``
+        The level over all sites, from which `adjust_global` knows the genome's course. If no reader has recorded it,
+        it comes from 65,000 sites spread over the genome. One locus gives none.
 
     Examples
     --------
@@ -87,10 +91,13 @@ def count_regions(
     with open_source(met, np.arange(met.n_obs), runner, **layers, scratch=scratch, in_order=True) as source:
         blocks = [(source.block(sites.columns[part]), part) for part in np.split(inside, cuts) if len(part)]
         parts = list(runner.map(_sum_block, blocks, first, stop, description="Counting"))
+        level = None if LEVEL in met.obs.columns else sampled_level(source, sites, runner)
     methylated, total = (_joined([(rows, sums[i]) for rows, sums in parts], len(var), met.n_obs) for i in range(2))
 
     results = [name for record in records_of(met.uns).values() for name in slots_of(record)["obs"]]
     counted = new_counts(methylated, total, in_memory(met.obs).drop(columns=results, errors="ignore"), var)
+    if level is not None:
+        counted.obs[LEVEL] = level
     counted.obsm = {name: _loaded(entry) for name, entry in met.obsm.items()}
     kept = [name for name in met.uns if name in PROVENANCE or name.endswith("_colors")]
     counted.uns = {name: _loaded(met.uns[name]) for name in kept}

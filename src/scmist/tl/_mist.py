@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -15,13 +17,13 @@ from .._core.files import StrPath
 from .._core.observations import Keys, Observations
 from .._core.results import claim_slots, write_result
 from .._core.runner import Runner
+from .._genome.whole import selection_caveat
 from .._mist.design import make_design
 from .._mist.model.families import FAMILIES
-from .._mist.model.fit import result_shapes
-from .._mist.model.global_level import MIN_FEATURES
 from .._mist.model.settings import MAX_DEGREE, MAX_DRAWS, Settings
-from .._mist.run import fit, make_plan
-from .._mist.stored import TOOL, as_result, planned_slots
+from .._mist.run import check_values, fit, make_plan
+from .._mist.stored import TOOL, as_result, planned_slots, shapes_of
+from .._mist.survey import survey
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -180,23 +182,27 @@ def mist(
         sample_key,
         as_keys(covariates),
     )
-    design = make_design(
-        Observations.of(adata, modality, keys, mask_obs),
+    design_of = partial(
+        make_design,
         degree=None if degree is None else check_integer("degree", degree, 1, MAX_DEGREE),
         stages=stages,
         rank=bool(rank),
         min_cells=settings.min_cells,
     )
-    _check_size(settings, met.n_vars)
-    shapes = result_shapes(design.cells, design.basis, len(design.boundaries) + 1, settings)
-    claim_slots(met, key_added, TOOL, **planned_slots(shapes, design, settings, met.n_vars))
+    design = design_of(Observations.of(adata, modality, keys, mask_obs))
+    if met.n_vars == 0:
+        raise ValueError("The data has no features.")
+    claim_slots(met, key_added, TOOL, **planned_slots(design, settings, met.n_vars))
 
     layers: dict[str, Any] = {"methylated_layer": methylated_layer, "total_layer": total_layer}
     with open_source(met, design.observations.rows, runner, **layers, allow_levels=True, scratch=scratch) as source:
-        plan, level = make_plan(source, design, settings, met.var_names, selected, runner)
-        results = fit(source, plan, shapes, met.var_names, selected, runner, level)
+        check_values(source, selected, runner)
+        surveyed = survey(source, met, design_of, design, settings, runner)
+        design, source = surveyed.design, replace(source, rows=surveyed.design.observations.rows)
+        plan = make_plan(source, design, surveyed.shift, settings, met.var_names, runner)
+        results = fit(source, plan, shapes_of(design, settings), met.var_names, selected, runner, surveyed.shift)
 
-    result = as_result(results, plan, design, layers)
+    result = as_result(results, plan, surveyed, layers | {"caveat": selection_caveat(met)})
     adata = adata.copy() if copy else adata
     write_result(modality_of(adata, modality), key_added, TOOL, result)
     return adata if copy else None
@@ -215,13 +221,3 @@ def _likelihood(asked: str, counts: bool) -> str:
     if FAMILIES[asked].needs_counts and not counts:
         raise ValueError(f"likelihood={asked!r} needs counts. Name their layers with methylated_layer and total_layer.")
     return asked
-
-
-def _check_size(settings: Settings, n_vars: int) -> None:
-    if n_vars == 0:
-        raise ValueError("The data has no features.")
-    if settings.adjust_global and n_vars < MIN_FEATURES:
-        raise ValueError(
-            f"adjust_global needs {MIN_FEATURES} features or more to estimate a genome-wide level, and the data has "
-            f"{n_vars}. Pass the whole object, and choose features with mask_var."
-        )

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._core.jit import kernel
+from ..._stats.dispersion import level_variance
 from .layout import Layout
 
 
@@ -39,7 +40,7 @@ class Entries:
     value: np.ndarray
     """The level, unless a family has put something else here."""
     noise: np.ndarray
-    """One over the total count, or 0 for a level without counts."""
+    """One over the number of independent calls that the cell's are worth, or 0 for a level without counts."""
     weight: np.ndarray
     """What a family makes of the noise."""
 
@@ -48,6 +49,8 @@ class Entries:
         """Pack the cells of the layout."""
         bounds, cell, part, total = _pack(observed.part, observed.total, layout.order.view(np.uint64), layout.edges)
         value, noise = np.divide(part, total, out=part), np.divide(float(observed.counted), total, out=total)
+        if layout.own_rho is not None:
+            noise = level_variance(noise, layout.own_rho[cell])
         return cls(bounds, cell, value, noise, noise)
 
     def __len__(self) -> int:

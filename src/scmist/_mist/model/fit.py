@@ -166,6 +166,9 @@ def _summarise(entries: Entries, pilot: Pilot, posterior: Posterior, plan: Plan)
     )
     for name, values in dispersions.items():
         results[name] = np.where(sizes >= MIN_CELLS_FOR_VARIANCE, values.reshape(sizes.shape), np.nan)
+    # A shift that is due to depth is no effect that was asked for.
+    is_for_depth = curves.regression.frame.loading_sd is not None and not settings.adjust_global
+    effects = slice(effects.start, effects.stop - is_for_depth)
     results["effects"] = posterior.mean[:, effects]
     results["effects_sd"] = np.sqrt(np.diagonal(posterior.covariance, axis1=1, axis2=2)[:, effects])
     if layout.n_donors:

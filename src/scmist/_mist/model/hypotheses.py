@@ -24,7 +24,7 @@ N_SHARED = 24
 CELLS_AT_ONE_TIME = 30
 """Groups are compared within windows of time that hold about this many cells, which costs one cell in each."""
 CELLS_FOR_A_SHAPE = 12
-"""An offset is tested beyond one shape for each so many cells of the smaller group, or the shapes would use them up."""
+"""The cells that it takes to test a shape. An offset is tested beyond as many shapes as the smaller group affords."""
 DIFFERENCE_SD = 0.25
 """How much of each shape, in logits, the fit that a test of differences starts from allows. A median's likelihood is
 close to linear in methylation units only near its curve, so that fit must follow a constant gap in those units."""
@@ -82,9 +82,9 @@ def parallel(frame: Frame, basis: Basis) -> list[Hypothesis]:
     offset = Question("pair_offset_pvalue", picks[:, :1], picks[:, 1 : 1 + n_given], [1])
     by_median = frame.family.statistic == "median"
     sd = np.array([LEVEL_SD] + [DIFFERENCE_SD] * n_shapes * by_median)
-    if frame.layout.n_donors or by_median:
+    if by_median:
         return [_against_shared(frame, free, sd, [shape, offset])]
-    # A few cells' variance must be taken at the level that the null hypothesis gives them, and not at their own.
+    # The variance of a few cells or donors must be taken at the level that the null gives them, and not at their own.
     own = offset._replace(tested=offset.tested[: 1 + n_given], given=offset.given[: 1 + n_given])
     return [_against_shared(frame, free, sd, [shape]), _against_shared(frame, free[:, : 1 + n_given], sd[:0], [own])]
 

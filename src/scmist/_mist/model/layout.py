@@ -32,6 +32,8 @@ class Cells:
     covariates: np.ndarray
     fates: np.ndarray | None = None
     """(cells, lineages): probabilities that sum to 1. With lineages, all cells are in one group."""
+    own_rho: np.ndarray | None = None
+    """The correlation between a cell's calls that it has in every feature, on top of its stage's."""
 
     def __getitem__(self, chosen: np.ndarray) -> Cells:
         columns = {field.name: getattr(self, field.name) for field in fields(self)}
@@ -66,6 +68,7 @@ class Layout:
     cell_time: np.ndarray
     covariates: np.ndarray
     """(sorted cells, columns)."""
+    own_rho: np.ndarray | None
     rows: Cells
     """Each row as its average cell."""
     stratum: np.ndarray
@@ -99,6 +102,7 @@ class Layout:
             edges=edges,
             cell_time=cells.time[order],
             covariates=np.ascontiguousarray(cells.covariates[order]),
+            own_rho=None if cells.own_rho is None else cells.own_rho[order],
             rows=Cells(time, group, None if cells.donor is None else donor[leader], np.empty((len(time), 0)), fates),
             stratum=stratum[leader],
             slots=np.eye(slot.max() + 1)[slot] if fates is None else fates,

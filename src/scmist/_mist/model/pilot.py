@@ -34,7 +34,7 @@ class Pilot:
     def of(cls, entries: Entries, regression: Regression, prior: DonorPrior) -> Pilot:
         """Fit roughly, estimate the dispersion and the donors' scale, and fit again under those."""
         n_slots, log_scale, posterior = regression.frame.layout.n_slots, np.zeros(len(entries)), None
-        entries, mode, dispersion = _rough_fit(entries, regression, prior)
+        entries, mode, dispersion = rough_fit(entries, regression, prior)
         if n_slots:
             posterior = prior.posterior(_without_deviations(entries, regression, mode), n_slots)
             log_scale = np.log((posterior * np.exp(LOG_SCALES)).sum(axis=1))
@@ -49,7 +49,7 @@ class Pilot:
 
 def donor_evidence(entries: Entries, regression: Regression, prior: DonorPrior) -> Quadratic:
     """Return what features say about the donors' prior."""
-    entries, mode, _ = _rough_fit(entries, regression, prior)
+    entries, mode, _ = rough_fit(entries, regression, prior)
     return _without_deviations(entries, regression, mode)
 
 
@@ -58,7 +58,8 @@ def condensed(entries: Entries, regression: Regression) -> Entries:
     return entries if regression.frame.n_effects else regression.frame.family.condensed(entries)
 
 
-def _rough_fit(entries: Entries, regression: Regression, prior: DonorPrior) -> tuple[Entries, Mode, Dispersion]:
+def rough_fit(entries: Entries, regression: Regression, prior: DonorPrior) -> tuple[Entries, Mode, Dispersion]:
+    """Return the entries with their weights, a fit that is good enough to weigh them by, and the dispersion."""
     family, layout = regression.frame.family, regression.frame.layout
     entries = family.weighed(entries, layout)
     few = condensed(entries, regression)

@@ -6,18 +6,22 @@ units. The score U of the free shapes, with everything else eliminated, then giv
 V can be the variance that the model expects, or the one that the cells show: a sandwich. The first is too small if
 cells vary in a way that the model does not know, or if a few lie far out. The second is too small where methylated
 reads are rare and by chance absent. So the test goes by whichever gives the smaller statistic.
+
+Cells scale the sandwich by their own residuals, so among n of them the statistic cannot pass n. It is referred to
+Hotelling's n Beta(k/2, (n − k)/2), which is χ² for many cells.
 """
 
 from __future__ import annotations
 
 import numpy as np
-from scipy.special import chdtrc
+from scipy.special import betainc, chdtrc
 
 from ..._stats.multiplicity import cauchy_combination
 from .algebra import solve, times
 from .donors import INTERPOLATION, KNOTS
 from .entries import Entries
-from .hypotheses import Hypothesis, Question
+from .families import Terms
+from .hypotheses import CELLS_FOR_A_SHAPE, N_SHAPES, Hypothesis, Question
 from .mode import ROUGH, Mode, find_mode, information_floor
 from .pilot import Pilot, condensed
 from .quadratic import Quadratic, Reduced, RowSums
@@ -35,7 +39,9 @@ def pvalues(entries: Entries, hypothesis: Hypothesis, pilot: Pilot) -> tuple[np.
     start, n_slots = hypothesis.start, hypothesis.start.frame.layout.n_slots
     precision = pilot.donor_prior.precision(n_slots, pilot.log_scale)
     mode = find_mode(condensed(entries, start), start, Mode.flat(entries, start, precision), ROUGH)
-    expected, observed = _linear_model(entries, hypothesis, mode)
+    terms = start.terms(entries, mode.position, mode.deviations)
+    n_cells, n_varying = (_effective_number(entries, x) for x in (terms.curvature, terms.score**2))
+    expected, observed = _linear_model(entries, terms, hypothesis, mode)
     reduced = Reduced.of(expected, precision)
     score, variance, weights = _efficient_score(reduced, hypothesis)
     sandwich = variance + weights.mT @ _excess(expected, observed, reduced) @ weights
@@ -48,24 +54,48 @@ def pvalues(entries: Entries, hypothesis: Hypothesis, pilot: Pilot) -> tuple[np.
         by_model, by_cells = _statistics(question, score, variance, sandwich)
         statistic, df = np.minimum(by_model, by_cells), np.array(question.nested + [1] * question.n_pulses)
         if pilot.scale_posterior is None:
-            each = chdtrc(df, statistic)
+            each = hotelling_tail(statistic, df, n_cells)
         else:
             by_scale = np.stack([_statistics(question, *terms)[0] for terms in at_knots], axis=2)
             by_scale = np.exp(np.log(by_scale + 1e-12) @ INTERPOLATION) * (statistic / (by_model + 1e-300))[..., None]
             each = times(chdtrc(df[:, None], by_scale), pilot.scale_posterior)
-        # The pulses together count as one more test.
-        weights = np.r_[np.ones(len(question.nested)), np.ones(question.n_pulses) / max(question.n_pulses, 1)]
-        columns.append(cauchy_combination(each, weights / weights.sum()))
+        weights = _weights(question, n_varying)
+        columns.append(cauchy_combination(each, weights))
     return np.column_stack(columns), mode.converged
 
 
-def _linear_model(entries: Entries, hypothesis: Hypothesis, mode: Mode) -> tuple[Quadratic, Quadratic]:
+def _weights(question: Question, n_varying: np.ndarray) -> np.ndarray:
+    """Return (features, tests): each test's share in the combination. The pulses together count as one test.
+
+    Where few cells carry the variance, as where one state is rare, a test of several shapes can hardly reject. It
+    would only dilute the others, and so it fades out.
+    """
+    shares = np.r_[np.ones(len(question.nested)), np.ones(question.n_pulses) / max(question.n_pulses, 1)]
+    n_shapes = np.minimum(question.nested + [N_SHAPES] * question.n_pulses, N_SHAPES)
+    shares = shares * np.minimum(n_varying / (CELLS_FOR_A_SHAPE * n_shapes), 1) ** 4
+    return shares / shares.sum(axis=1, keepdims=True)
+
+
+def hotelling_tail(statistic: np.ndarray, df: np.ndarray, n: np.ndarray) -> np.ndarray:
+    """Return the p-value of a score of `df` terms that is scaled by its own `n` residuals.
+
+    None is below the chance that so many residuals all have the sign that suits them.
+    """
+    rest = np.maximum(n - df, 1)
+    return np.maximum(betainc(rest / 2, df / 2, (1 - statistic / (rest + df)).clip(0, 1)), 2 ** (1 - n)).clip(max=1)
+
+
+def _effective_number(entries: Entries, weights: np.ndarray) -> np.ndarray:
+    """Return Kish's effective number of each feature's cells, as a column."""
+    return (entries.by_feature(np.add, weights) ** 2 / entries.by_feature(np.add, weights**2 + 1e-300))[:, None].clip(1)
+
+
+def _linear_model(entries: Entries, terms: Terms, hypothesis: Hypothesis, mode: Mode) -> tuple[Quadratic, Quadratic]:
     """Return the quadratic around a flat curve and no deviations, with the expected and the observed information.
 
     The design acts on the level, in units of the slope of the link at the feature's mean level.
     """
     start, full, frame = hypothesis.start, hypothesis.full, hypothesis.full.frame
-    terms = start.terms(entries, mode.position, mode.deviations)
     level = frame.family.level(np.clip(start.curve_rows(mode.position), -25, 25))
     mean, slope = level.mean(axis=1, keepdims=True), frame.family.slope(level)
     above_flat = (level - mean) / slope + frame.donor_rows(mode.deviations)

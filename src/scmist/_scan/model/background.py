@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..._stats.global_level import fit_shifts
 from .agreement import N_CLASSES, Agreement, agreement_of
 from .residuals import VARIANCE_FLOOR, Calls, residuals_of, site_sums, window_sums
 from .wave import with_common_wave
@@ -13,7 +14,6 @@ SHIFT_SD = 1.0
 """The prior spread of the cells' levels, in logits. It matters for cells of a few dozen calls."""
 TOLERANCE = 0.03
 """The root mean square step, in logits, at which the levels have converged. The next would be several times smaller."""
-MAX_STEPS = 30
 VARIABLE_REACH = 16
 VARIABLE_Z = 2.0
 """A site is variable if agreement within `VARIABLE_REACH` sites of it is this many standard errors above the usual."""
@@ -61,18 +61,14 @@ def _steady_weights(calls: Calls, agreement: Agreement) -> np.ndarray:
 
 
 def _fit_shifts(sample: Sequence[Calls], weights: list[np.ndarray], depth: np.ndarray) -> tuple[np.ndarray, bool]:
-    """Take Newton's steps for the cells, with the sites fitted anew before each."""
-    n_cells = len(depth)
-    shift = np.zeros(n_cells)
-    for _ in range(MAX_STEPS):
-        gradient, curvature = -shift / SHIFT_SD**2, np.full(n_cells, 1 / SHIFT_SD**2)
+    """Fit the cells' levels, with the sites fitted anew before each step."""
+
+    def evaluate(shifts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        sums = np.zeros((2, len(depth)))
         for calls, weight in zip(sample, weights, strict=True):
-            residuals = residuals_of(calls, shift)
-            gradient += np.bincount(calls.cell, weight * residuals.value, n_cells)
-            curvature += np.bincount(calls.cell, weight * (residuals.variance - VARIANCE_FLOOR / 2), n_cells)
-        step = (gradient / curvature).clip(-1, 1)
-        step -= np.average(shift + step, weights=depth)
-        shift += step
-        if np.average(step**2, weights=depth) < TOLERANCE**2:
-            return shift, True
-    return shift, False
+            value, variance = residuals_of(calls, shifts[:, 0])
+            sums += [np.bincount(calls.cell, weight * x, len(depth)) for x in (value, variance - VARIANCE_FLOOR / 2)]
+        return sums[0, :, None], sums[1, :, None, None]
+
+    shifts, converged = fit_shifts(evaluate, np.eye(1) / SHIFT_SD**2, depth, TOLERANCE)
+    return shifts[:, 0], converged

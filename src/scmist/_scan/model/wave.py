@@ -1,7 +1,6 @@
 """The wave: the part of the cells' genome-wide levels that follows pseudotime or the groups.
 
-A mean over the genome would take up what many regions do on their own, and steady regions would then seem to move the
-other way. So the wave is the most common trend among tiles of sites.
+It is the most common trend among tiles of sites.
 """
 
 from collections.abc import Sequence
@@ -9,14 +8,11 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
-from ..._stats.global_level import nearness_of
+from ..._stats.global_level import is_locus, most_common
 from .residuals import VARIANCE_FLOOR, Calls, residuals_of
 
 TILE_SITES, TILE_CALLS = 32, 60
 """The least size of a tile, and its least calls in the rarest group. Fewer have a skewed mean, which moves a mode."""
-N_STEPS = 100
-DOMAIN, MIN_DOMAINS = 100_000, 4
-"""Methylation moves together over up to this many base pairs. Fewer domains than this are a locus."""
 
 
 def with_common_wave(
@@ -26,14 +22,14 @@ def with_common_wave(
     directions = _directions(basis, depth)
     if directions.size == 0:
         return shift
-    if is_locus(sample):
+    if is_one_locus(sample):
         return shift - directions @ np.average(directions.T * shift, axis=1, weights=depth)
     return shift + _common_trend(sample, weights, shift, directions)
 
 
-def is_locus(sample: Sequence[Calls]) -> bool:
-    """Return whether the calls lie too close together to tell a wave from a wide region."""
-    return len(np.unique(np.concatenate([calls.position // DOMAIN for calls in sample]))) < MIN_DOMAINS
+def is_one_locus(sample: Sequence[Calls]) -> bool:
+    """Return whether the calls cannot show a wave."""
+    return is_locus(np.concatenate([calls.position for calls in sample]))
 
 
 def _directions(basis: np.ndarray, depth: np.ndarray) -> np.ndarray:
@@ -55,13 +51,7 @@ def _common_trend(
         _tile_sums(calls, weight, shift, directions, n_sites) for calls, weight in zip(sample, weights, strict=True)
     ]
     gradient, information = map(np.concatenate, zip(*tiles, strict=True))
-    trend, n_terms = gradient / information[:, None], directions.shape[1]
-    centre = np.zeros(n_terms)
-    for _ in range(N_STEPS):
-        distance = information * np.square(trend - centre).sum(axis=1)
-        nearness = nearness_of(distance, n_terms)
-        centre = np.average(trend, axis=0, weights=nearness * information)
-    return directions @ centre
+    return directions @ most_common(gradient / information[:, None], information)[0]
 
 
 def _tile_sums(

@@ -7,4 +7,4 @@ from .quasi import QuasiBinomial
 
 FAMILIES: dict[str, Family] = {family.name: family for family in (QuasiBinomial(), Binomial(), LogitNormal())}
 
-__all__ = ["FAMILIES", "Dispersion", "Family", "Terms"]
+__all__ = ["FAMILIES", "Dispersion", "Family", "QuasiBinomial", "Terms"]

@@ -1,0 +1,52 @@
+"""What an object knows of the whole genome, of which its features may be a chosen few."""
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from scipy.special import logit
+
+from .._core.access import column_of
+from .._core.counts import Block, Source
+from .._core.log import logger
+from .._core.runner import Runner
+from .._stats.global_level import is_locus
+from .sites import Sites
+
+LEVEL = "global_level"
+N_STRETCHES, STRETCH_SITES = 64, 1024
+CHOSEN = (
+    "These regions come from a test or a search. If they were chosen for changing in this same data, their p-values "
+    "here are too small, and their changes somewhat too large. Take significance from the search."
+)
+
+
+def sampled_level(source: Source, sites: Sites, runner: Runner) -> np.ndarray | None:
+    """Return each observation's level in stretches spread over the sites, unless these are one locus."""
+    starts = np.linspace(0, len(sites.start), N_STRETCHES, endpoint=False).astype(int)
+    chosen = np.unique((starts[:, None] + np.arange(STRETCH_SITES)).clip(max=len(sites.start) - 1))
+    if is_locus(np.searchsorted(sites.edges, chosen, side="right") << 32 | sites.start[chosen]):
+        return None
+    blocks = source.blocks(sites.columns[chosen], 4 * STRETCH_SITES)
+    methylated, total = np.sum(list(runner.map(_sums, blocks, description="Genome-wide level")), axis=0)
+    return np.divide(methylated, total, out=np.full(len(total), np.nan), where=total > 0)
+
+
+def _sums(block: Block) -> list[np.ndarray]:
+    return [counts.sum(axis=0, dtype=np.int64) for counts in block.sparse_counts()]
+
+
+def genome_logits(adata: AnnData, rows: np.ndarray) -> np.ndarray | None:
+    """Return the logit of ``obs["global_level"]``, if it holds a level for most rows. The others get the mean."""
+    if LEVEL not in adata.obs.columns:
+        return None
+    level = pd.to_numeric(column_of(adata.obs, LEVEL), errors="coerce").to_numpy(float, na_value=np.nan)[rows]
+    known = (level > 0) & (level < 1)
+    return logit(np.where(known, level, level[known].mean())) if known.mean() > 0.5 else None
+
+
+def selection_caveat(adata: AnnData) -> str | None:
+    """Warn if the features are regions from `get.dmr_table`, other than variable ones, and return the warning."""
+    if not {"qvalue", "direction"} <= set(adata.var.columns):
+        return None
+    logger.warning(CHOSEN)
+    return CHOSEN

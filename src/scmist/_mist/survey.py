@@ -1,0 +1,179 @@
+"""Look at the cells through a sample of all features, whatever `mask_var` says, before any feature is fitted."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from anndata import AnnData
+
+from .._core.counts import Block, Source
+from .._core.log import logger, silenced
+from .._core.observations import OUTLIER, Observations, warn_of_clusters
+from .._core.runner import Runner
+from .._core.seeds import feature_lottery
+from .._genome.whole import genome_logits
+from .._stats.global_level import NOTABLE_DRIFT, drift, follows_genome, genome_shift, level_sums, rough_shift
+from .._stats.residuals import design_effects, outliers
+from .design import Design
+from .model import global_level
+from .model.entries import Observed
+from .model.global_level import MIN_FEATURES, GlobalLevel, Shift, Trends, trend_design
+from .model.layout import Cells
+from .model.regression import Regression
+from .model.settings import Settings
+from .model.survey import Residuals, survey_regression
+
+BLOCK_ENTRIES = 2**20
+N_FEATURES_FOR_LEVEL = 2000
+"""How many observed features an average cell has among those that its genome-wide level comes from."""
+N_FEATURES_FOR_RESIDUALS, MAX_RESIDUALS = 300, 2**24
+"""The same for its residuals, as far as the memory for them goes."""
+N_FEATURES_FOR_STRANGERS, N_ROUNDS_FOR_STRANGERS = 1000, 2
+
+
+@dataclass(frozen=True)
+class Survey:
+    """The design with the cells that stay, and what the fit allows for beside it."""
+
+    design: Design
+    shift: Shift | None
+    """The genome-wide level with `adjust_global`, and otherwise any part of it that is due to depth."""
+    weight: np.ndarray
+    """The share of its weight that each cell keeps."""
+
+
+def observed(block: Block) -> Observed:
+    """Read counts, or levels."""
+    return Observed(*block.counts(), True) if len(block.parts) == 2 else Observed.of_levels(block.levels())
+
+
+def survey(
+    source: Source,
+    adata: AnnData,
+    design_of: Callable[[Observations], Design],
+    design: Design,
+    settings: Settings,
+    runner: Runner,
+) -> Survey:
+    """Find the cells that are noisy or of another type, clusters that the design lacks, and the genome-wide level."""
+    lottery, n_cells = feature_lottery(adata.var_names), len(design.observations)
+    pool = _blocks(source, lottery[:N_FEATURES_FOR_LEVEL])
+    sums = np.sum(list(runner.map(_sums, pool, description="Surveying")), axis=0)
+    sums, depth = sums[:-1], sums[-1]
+    per_observed = min(adata.n_vars, N_FEATURES_FOR_LEVEL) / max(sums[2].mean(), 1)
+    is_default = settings.likelihood == Settings.likelihood
+    seeks_strangers = is_default and design.cells.fates is not None
+    n_wanted = (N_FEATURES_FOR_STRANGERS if seeks_strangers else N_FEATURES_FOR_RESIDUALS) * per_observed
+    sample = lottery[: max(int(min(n_wanted, N_FEATURES_FOR_LEVEL, MAX_RESIDUALS / n_cells)), MIN_FEATURES)]
+    residuals = _residuals(source, sample, design, runner)
+
+    # Strangers pull their lineage's curve towards themselves, and so hide others until they are left out.
+    for _ in range(N_ROUNDS_FOR_STRANGERS * seeks_strangers):
+        if residuals is None or not (strangers := outliers(residuals.standardised())).any():
+            break
+        with silenced():
+            design = design_of(design.observations.without(strangers, OUTLIER, "a methylome of another type"))
+        source = replace(source, rows=design.observations.rows)
+        residuals, sums, depth = _residuals(source, sample, design, runner), sums[:, ~strangers], depth[~strangers]
+    if n_strangers := n_cells - len(design.observations):
+        logger.warning(
+            "Leaving out %d cells whose methylation is unlike that of their lineages at their time, as that of another "
+            "cell type would be. Their status in obs is %r.",
+            *(n_strangers, OUTLIER),
+        )
+
+    cells, shift, weight = design.cells, None, np.ones(len(design.observations))
+    if residuals is not None:
+        left = residuals.standardised(beyond_level=settings.adjust_global)
+        known = np.hstack([trend_design(cells), cells.covariates])
+        warn_of_clusters(adata, design.observations, lambda labelings: design_effects(left, known, labelings))
+    if residuals is not None and is_default:
+        own_rho, weight = residuals.own_rho()
+        design = replace(design, cells=replace(cells, own_rho=own_rho if own_rho.any() else None))
+        if not settings.adjust_global and (bias := residuals.depth_bias(cells, depth)):
+            shift = Shift.for_all(*bias)
+            logger.warning(
+                "Depth goes with pseudotime or the groups, and among cells that are otherwise alike it shifts all "
+                "levels, by up to %.2f logits. The curves and tests allow for that.",
+                np.ptp(bias[0]),
+            )
+
+    genome = genome_logits(adata, design.observations.rows)
+    if not settings.adjust_global:
+        if genome is not None:
+            _warn_of_drift(genome, sums[2], cells, NOTABLE_DRIFT)
+        elif adata.n_vars >= MIN_FEATURES:
+            # Among few features, some that change can move the mean.
+            least = max(NOTABLE_DRIFT, 3 / np.sqrt(min(adata.n_vars, N_FEATURES_FOR_LEVEL)))
+            _warn_of_drift(rough_shift(sums) - (0 if shift is None else shift.mean), sums[1], cells, least)
+    elif genome is not None and (residuals is None or not follows_genome(sums, genome, trend_design(cells))):
+        logger.info("The features do not stand for the genome, so its level comes from obs['global_level'].")
+        shift = Shift.for_all(genome_shift(sums, genome, trend_design(cells)), global_level.GENOME_LOADING_SD)
+    else:
+        start = GlobalLevel.start(design.cells, settings.family, np.argsort(lottery) % 2, rough_shift(sums))
+        shift = _refined(start, _blocks(source, lottery[: int(N_FEATURES_FOR_LEVEL * per_observed)], 256), runner)
+    return Survey(design, shift, weight)
+
+
+def _blocks(source: Source, columns: np.ndarray, widest: int = BLOCK_ENTRIES) -> list[Block]:
+    return source.blocks(np.sort(columns), int(np.clip(BLOCK_ENTRIES // len(source.rows), 1, widest)))
+
+
+def _sums(block: Block) -> np.ndarray:
+    """Return `level_sums`, and each cell's depth."""
+    part, total, _ = observed(block)
+    return np.vstack([level_sums(part, total), total.sum(axis=0)])
+
+
+def _residuals(source: Source, columns: np.ndarray, design: Design, runner: Runner) -> Residuals | None:
+    if len(columns) < MIN_FEATURES:
+        return None
+    regression = survey_regression(design.cells, design.boundaries)
+    blocks = _blocks(source, columns, max(2**22 // regression.log_variances.stop**2 // 8, 1))
+    residuals = Residuals.joined(list(runner.map(_residual_block, blocks, regression, description="Cells")))
+    return residuals if len(residuals.score) >= MIN_FEATURES else None
+
+
+def _residual_block(block: Block, regression: Regression) -> Residuals:
+    return Residuals.of(observed(block), regression)
+
+
+def _warn_of_drift(shift: np.ndarray, weights: np.ndarray, cells: Cells, least: float) -> None:
+    design = trend_design(cells)
+    size = max(drift(shift, weights * (cells.group == group), design) for group in np.unique(cells.group[weights > 0]))
+    if size > least:
+        logger.warning(
+            "The genome-wide level moves by about %.1f logits along pseudotime, so nearly every feature changes "
+            "with it. Pass adjust_global=True to find change beyond it.",
+            size,
+        )
+
+
+def _refined(level: GlobalLevel, blocks: list[Block], runner: Runner) -> Shift:
+    for _ in range(global_level.N_ROUNDS):
+        trends, by_cell = [], np.zeros((2, 3, len(level.cells.time)))
+        shared = [level.regression(0), level.regression(1)], level.shift.half, level.say
+        for parts in runner.map(_global_block, blocks, *shared, description="Global level"):
+            for half, part in enumerate(parts):
+                if part is not None:
+                    trends.append(part[0])
+                    by_cell[half] += part[1]
+        if (n_usable := sum(len(part.column) for part in trends)) < MIN_FEATURES:
+            raise ValueError(
+                f"adjust_global needs {MIN_FEATURES} features or more that can be fitted, or obs['global_level'], and "
+                f"the data has {n_usable}. Pass the whole object, and choose features with mask_var."
+            )
+        level = level.refined(Trends.joined(trends), by_cell)
+    return level.shift
+
+
+def _global_block(
+    block: Block, regressions: list[Regression], half: np.ndarray, say: np.ndarray
+) -> list[tuple[Trends, np.ndarray] | None]:
+    values = observed(block)
+    return [
+        global_level.gather(values.take(own), block.columns[own], regression, say) if len(own) else None
+        for regression, own in zip(regressions, (np.flatnonzero(half[block.columns] == k) for k in (0, 1)), strict=True)
+    ]
