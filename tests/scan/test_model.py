@@ -37,7 +37,7 @@ def test_a_rare_group_gets_no_wave_from_the_skew_of_its_few_calls():
 
 
 def test_levels_that_have_not_converged_say_so(monkeypatch):
-    monkeypatch.setattr(background, "MAX_STEPS", 1)
+    monkeypatch.setattr("scmist._stats.global_level.MAX_STEPS", 1)
     calls = draw_calls(np.linspace(-2, 2, N_CELLS), 500)
     assert not background.fit_background([calls], NO_TERMS, adjust_global=True).converged
 

@@ -18,12 +18,14 @@ from .._stats.global_level import NOTABLE_DRIFT, drift, follows_genome, genome_s
 from .._stats.residuals import design_effects, outliers
 from .design import Design
 from .model import global_level
+from .model.basis import Spline
 from .model.entries import Observed
+from .model.fit import usable
 from .model.global_level import MIN_FEATURES, GlobalLevel, Shift, Trends, trend_design
 from .model.layout import Cells
 from .model.regression import Regression
 from .model.settings import Settings
-from .model.survey import Residuals, survey_regression
+from .model.survey import Residuals, block_width, plain_curves, roughly_fitted
 
 BLOCK_ENTRIES = 2**20
 N_FEATURES_FOR_LEVEL = 2000
@@ -130,14 +132,16 @@ def _sums(block: Block) -> np.ndarray:
 def _residuals(source: Source, columns: np.ndarray, design: Design, runner: Runner) -> Residuals | None:
     if len(columns) < MIN_FEATURES:
         return None
-    regression = survey_regression(design.cells, design.boundaries)
-    blocks = _blocks(source, columns, max(2**22 // regression.log_variances.stop**2 // 8, 1))
-    residuals = Residuals.joined(list(runner.map(_residual_block, blocks, regression, description="Cells")))
-    return residuals if len(residuals.score) >= MIN_FEATURES else None
+    spline = Spline.of(design.cells.time)
+    regression = plain_curves(design.cells, spline, design.boundaries).regression
+    blocks = _blocks(source, columns, block_width(design.cells, spline))
+    parts = list(filter(None, runner.map(_residual_block, blocks, regression, description="Cells")))
+    return Residuals.joined(parts) if sum(len(part.score) for part in parts) >= MIN_FEATURES else None
 
 
-def _residual_block(block: Block, regression: Regression) -> Residuals:
-    return Residuals.of(observed(block), regression)
+def _residual_block(block: Block, regression: Regression) -> Residuals | None:
+    entries = usable(observed(block), regression.frame, global_level.MIN_CELLS)[0]
+    return roughly_fitted(entries, regression)[1] if len(entries) else None
 
 
 def _warn_of_drift(shift: np.ndarray, weights: np.ndarray, cells: Cells, least: float) -> None:

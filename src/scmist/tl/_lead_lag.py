@@ -20,9 +20,10 @@ from .._core.text import listing
 from .._mist.lead_lag import run
 from .._mist.lead_lag.design import Pairs, find_pairs, shared_cells
 from .._mist.lead_lag.expression import Genes, estimated_sizes, expression_input, given_sizes
+from .._mist.lead_lag.model.in_cells import on_one_clock
+from .._mist.lead_lag.model.lags import ExpressionSettings
 from .._mist.lead_lag.stored import TOOL, VAR, VARM, as_result, lag_table
 from .._mist.model.basis import Spline
-from .._mist.model.lags import ExpressionSettings
 from .._mist.model.layout import Cells
 from .._mist.stored import MistFit
 
@@ -121,7 +122,8 @@ def lead_lag(
     (genes, of_pair), (paired, of_feature) = (np.unique(side, return_inverse=True) for side in (partners, features))
     design = fit.design_for(fit.observations(adata, modality))
     settings = replace(fit.settings, method="fast", adjust_global=False, keep_draws=False, seed=storable_seed(rng))
-    rows, cells = shared_cells(fit, design, second, other)
+    met_rows, met_cells = design.observations.rows, replace(design.cells, time=fit.clock.to_model(design.pseudotime))
+    rows, cells = shared_cells(fit, design, met_cells, second, other)
 
     if layer is None and size_factor_key is None and has_counts(second, methylated_layer, total_layer):
         opened = open_source(
@@ -133,9 +135,12 @@ def lead_lag(
         opened = _open_genes(second, other, layer, rows, cells, sizes, runner, scratch)
     with opened as source:
         plan = run.plan_other(fit, source, cells, settings, second.var_names, genes, runner)
-        stretches = run.common_stretches(fit, plan, cells)
-        curves, timing = run.time_other(source, plan, stretches, second.var_names, genes, runner)
-    met_timing = run.time_methylation(fit, stretches, paired, runner)
+        ranges = run.common_ranges(fit, plan, cells)
+        curves, timing, sums = run.time_other(source, plan, ranges, second.var_names, genes, runner)
+    met_cells = replace(met_cells, own_rho=fit.surveyed(met_rows)[1])
+    with open_source(fit.adata, met_rows, runner, **fit.layers, allow_levels=True, scratch=scratch) as source:
+        met_timing, met_sums = run.time_methylation(fit, source, met_cells, ranges, paired, runner)
+    met_timing, timing = on_one_clock(met_timing, timing, (met_sums, sums), met_cells)
 
     table = lag_table(fit, features, second.var_names[partners], met_timing[of_feature], timing[of_pair], other)
     record = {

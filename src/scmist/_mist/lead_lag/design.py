@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -88,12 +87,11 @@ def _look_up(wanted: pd.Index, names: pd.Index, symbols: pd.Index) -> np.ndarray
     return np.where(by_name < 0, by_symbol, by_name)
 
 
-def shared_cells(fit: MistFit, design: Design, other: AnnData, name: str) -> tuple[np.ndarray, Cells]:
-    """Return the positions in the other modality of the fit's cells that it has, and those cells on the fit's clock."""
+def shared_cells(fit: MistFit, design: Design, cells: Cells, other: AnnData, name: str) -> tuple[np.ndarray, Cells]:
+    """Return the positions in the other modality of the fit's cells that it has, and those of the `cells`."""
     positions = pd.Series(np.arange(other.n_obs, dtype=float), other.obs_names)
     rows = align(positions, fit.adata.obs_names, f"Modality {name!r}").to_numpy()[design.observations.rows]
     shared = ~np.isnan(rows)
-    cells = replace(design.cells, time=fit.clock.to_model(design.pseudotime))
     sizes = dict(zip(design.groups, cells.membership[shared].sum(axis=0), strict=True))
     if small := [group for group in fit.groups if sizes.get(group, 0) < fit.record["min_cells"]]:
         raise ValueError(

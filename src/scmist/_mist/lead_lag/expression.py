@@ -15,8 +15,8 @@ from ..._core.log import logger
 from ..._core.matrices import MemoryMatrix, is_lazy
 from ..._core.runner import Runner
 from ..._core.text import listing
-from ..model import size_factors
 from ..model.layout import Cells
+from .model import size_factors
 
 BLOCK_ENTRIES = 2**22
 """The size of a block that is only summed."""

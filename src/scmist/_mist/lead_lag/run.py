@@ -11,17 +11,21 @@ from ..._core.counts import Block, Source
 from ..._core.runner import Runner
 from ..._core.seeds import feature_lottery, feature_seeds
 from ..model.coverage import intersection
+from ..model.curves import Curves
 from ..model.entries import Observed
 from ..model.fit import STATUSES
-from ..model.lag_timing import Stretch, Timing
-from ..model.lags import Fitted, fit_curves
 from ..model.layout import Cells
 from ..model.plan import Plan
 from ..model.settings import Settings
+from ..model.survey import block_width, plain_curves
 from ..run import with_donor_prior
 from ..stored import MistFit
+from ..survey import observed
+from .model.in_cells import CellCheck
+from .model.lags import Fitted, check_timing, fit_and_time
+from .model.timing import TIMED, TimedRange, Timing
 
-Stretches = list[Stretch | None]
+Ranges = list[TimedRange | None]
 BLOCK_FEATURES = 128
 
 
@@ -33,33 +37,55 @@ def plan_other(
     return with_donor_prior(plan, source, columns[feature_lottery(names[columns])], runner)
 
 
-def common_stretches(fit: MistFit, plan: Plan, cells: Cells) -> Stretches:
+def common_ranges(fit: MistFit, plan: Plan, cells: Cells) -> Ranges:
     """Return, for each group or lineage, the time that the cells of both modalities cover."""
     covered = [intersection(*both) for both in zip(fit.axis.covered, plan.axis.covered, strict=True)]
-    return [Stretch.of(replace(plan.axis, covered=covered), group, cells) for group in range(len(covered))]
+    return [TimedRange.of(replace(plan.axis, covered=covered), group, cells) for group in range(len(covered))]
 
 
 def time_other(
-    source: Source, plan: Plan, stretches: Stretches, names: pd.Index, columns: np.ndarray, runner: Runner
-) -> tuple[Fitted, Timing]:
-    """Fit and time the features at `columns`."""
+    source: Source, plan: Plan, ranges: Ranges, names: pd.Index, columns: np.ndarray, runner: Runner
+) -> tuple[Fitted, Timing, np.ndarray]:
+    """Fit and time the features at `columns`. Return their curves, their timing and the cells' clock sums."""
     seeds = feature_seeds(names, plan.settings.seed, plan.settings.n_chains)
+    check = CellCheck.of(plan.cells, plan.axis.basis, plan.settings.family)
     items = [(block, seeds[block.columns]) for block in source.blocks(columns, plan.block_width)]
-    fitted, timings = zip(*runner.map(_other_block, items, plan, stretches, description="Fitting"), strict=True)
-    return Fitted.joined(fitted), Timing.joined(timings)
+    fitted, timings, sums = [], [], np.zeros((3, 3, len(source.rows)))
+    for curves, timing, part in runner.map(_other_block, items, plan, ranges, check, description="Fitting"):
+        fitted.append(curves)
+        timings.append(timing)
+        sums += part
+    return Fitted.joined(fitted), Timing.joined(timings), sums
 
 
-def _other_block(item: tuple[Block, np.ndarray], plan: Plan, stretches: Stretches) -> tuple[Fitted, Timing]:
-    block, seeds = item
-    fitted = fit_curves(Observed(*block.counts(), True), seeds, plan)
-    return fitted, fitted.timed(stretches, plan.settings.family)
+def _other_block(
+    item: tuple[Block, np.ndarray], plan: Plan, ranges: Ranges, check: CellCheck
+) -> tuple[Fitted, Timing, np.ndarray]:
+    return fit_and_time(Observed(*item[0].counts(), True), item[1], plan, ranges, check)
 
 
-def time_methylation(fit: MistFit, stretches: Stretches, features: np.ndarray, runner: Runner) -> Timing:
+def time_methylation(
+    fit: MistFit, source: Source, cells: Cells, ranges: Ranges, features: np.ndarray, runner: Runner
+) -> tuple[Timing, np.ndarray]:
     """Time the stored curves. With `adjust_global` these are the real ones, and not the change beyond the genome's."""
-    entry = "observed_beta" if fit.relative else "beta"
+    entry, axis = "observed_beta" if fit.relative else "beta", fit.axis
     status = pd.Index(STATUSES).get_indexer(fit.var("status").astype(object))[features]
     fitted = Fitted(status, *(fit.varm(name, features) for name in (entry, f"{entry}_cov", "span")))
-    blocks = [fitted[start : start + BLOCK_FEATURES] for start in range(0, len(features), BLOCK_FEATURES)]
-    shared = stretches, fit.axis.family, fit.record["min_effect"]
-    return Timing.joined(list(runner.map(Fitted.timed, blocks, *shared, description="Timing")))
+    parts = [fitted[start : start + BLOCK_FEATURES] for start in range(0, len(features), BLOCK_FEATURES)]
+    shared = ranges, axis.family, fit.record["min_effect"]
+    timing = Timing.joined(list(runner.map(Fitted.timed, parts, *shared, description="Timing")))
+
+    timed, width = np.flatnonzero((timing.status == TIMED).any(axis=1)), block_width(cells, axis.basis)
+    rows = [timed[start : start + width] for start in range(0, len(timed), width)]
+    items, sums = [(source.block(features[own]), timing[own]) for own in rows], np.zeros((3, 3, len(source.rows)))
+    checks = plain_curves(cells, axis.basis, fit.boundaries), CellCheck.of(cells, axis.basis, axis.family)
+    for own, (checked, part) in zip(
+        rows, runner.map(_check_block, items, *checks, description="Checking"), strict=True
+    ):
+        timing[own] = checked
+        sums += part
+    return timing, sums
+
+
+def _check_block(item: tuple[Block, Timing], curves: Curves, check: CellCheck) -> tuple[Timing, np.ndarray]:
+    return check_timing(observed(item[0]), item[1], curves, check)

@@ -9,10 +9,9 @@ import pandas as pd
 
 from ..._core.results import Result, Stored, records_of
 from ..._stats.multiplicity import qvalues
-from ..model import lag_timing
-from ..model.lag_timing import TIMED, Timing
-from ..model.lags import Fitted, lags
 from ..stored import MistFit, as_labels
+from .model.lags import Fitted, lags
+from .model.timing import STATUSES, TIMED, Timing
 
 TOOL = "lead_lag"
 NO_PARTNER = "no partner"
@@ -27,7 +26,7 @@ def lag_table(
     """Return a row for each pair and group, from their (pairs, groups) timings. `name` is the other modality's."""
     pair, group = np.indices(met.status.shape).reshape(2, -1)
     met, other, clock = met[pair, group], other[pair, group], fit.clock
-    results, reasons = lags(met, other, clock), lag_timing.STATUSES[1:]
+    results, reasons = lags(met, other, clock), STATUSES[1:]
     sides = "methylation", "other" if name == "methylation" else name
     labels = ["ok", *(f"{side}: {reason}" for side in sides for reason in reasons), NO_PARTNER]
     status = np.select([met.status != TIMED, other.status != TIMED], [met.status, other.status + len(reasons)])

@@ -50,6 +50,10 @@ class Curves:
             errors.append(residuals @ residuals / (len(values) - np.sum(inverse * gram)) ** 2)
         return self.conditioner @ fits[int(np.argmin(errors))]
 
+    def at(self, position: np.ndarray) -> np.ndarray:
+        """Turn the regression's (features, parameters) into (features, curves, terms)."""
+        return np.einsum("ctk,fk->fct", self.to_curves @ self.conditioner, position[:, self.regression.coefficients])
+
     def of_draws(self, draws: np.ndarray) -> np.ndarray:
         """Turn (features, coefficients, draws) into (features, curves, terms, draws)."""
         if self.to_trunk is None:

@@ -11,24 +11,30 @@ from ..._stats.exchange import donor_means
 from ..._stats.global_level import SIGNIFICANT, drift, smoothed
 from ..._stats.residuals import stand_out
 from .algebra import Stack
-from .basis import Spline
+from .basis import Basis, Spline
 from .curves import Curves
 from .donors import DonorPrior
-from .entries import Observed
+from .entries import Entries
 from .families import QuasiBinomial
-from .fit import usable
-from .global_level import MIN_CELLS, loading_sd, trend_design
+from .global_level import loading_sd, trend_design
 from .hypotheses import N_SHAPES, shapes
 from .layout import Cells, Layout
+from .mode import Mode
 from .pilot import rough_fit
 from .regression import Frame, Regression
 
 
-def survey_regression(cells: Cells, boundaries: np.ndarray) -> Regression:
-    """Return the default model, whatever the basis and the family of the fit."""
-    layout, spline = Layout.of(cells, boundaries), Spline.of(cells.time)
-    frame = Frame(layout, QuasiBinomial(), shapes(spline, layout.rows.time, cells.time, N_SHAPES))
-    return Curves.of(frame, spline).regression
+def plain_curves(cells: Cells, spline: Basis, boundaries: np.ndarray) -> Curves:
+    """Return the curves of the default model, without the tests of a whole plan."""
+    layout = Layout.of(cells, boundaries)
+    return Curves.of(Frame(layout, QuasiBinomial(), shapes(spline, layout.rows.time, cells.time, N_SHAPES)), spline)
+
+
+def block_width(cells: Cells, spline: Basis) -> int:
+    """Return how many features to fit roughly at once, within about 100 MB."""
+    n_parameters = cells.membership.shape[1] * spline.n_terms + cells.covariates.shape[1]
+    n_deviations = 0 if cells.donor is None else (cells.donor.max() + 1) * (N_SHAPES + 1) * cells.membership.shape[1]
+    return int(np.clip(2**20 / (len(cells.time) + n_parameters * (n_parameters + n_deviations)), 1, 128))
 
 
 @dataclass(frozen=True)
@@ -42,18 +48,13 @@ class Residuals(Stack):
     weight: np.ndarray
 
     @classmethod
-    def of(cls, observed: Observed, regression: Regression) -> Residuals:
-        """Fit the features that can be fitted."""
-        frame, layout = regression.frame, regression.frame.layout
-        entries = usable(observed, frame, MIN_CELLS)[0]
-        dense = np.zeros((3, len(entries), len(layout.order)), np.float32)
-        if len(entries):
-            prior = DonorPrior.vague(frame.donor_shapes.shape[1], layout.n_slots, layout.n_groups)
-            _, mode, dispersion = rough_fit(entries, regression, prior)
-            terms = regression.terms(dispersion.entries, mode.position, mode.deviations)
-            at = np.repeat(np.arange(len(entries)) * len(layout.order), entries.counts) + layout.order[entries.cell]
-            for row, values in zip(dense, (terms.score, terms.curvature, dispersion.entries.weight), strict=True):
-                row.ravel()[at] = values
+    def of(cls, entries: Entries, regression: Regression, mode: Mode) -> Residuals:
+        """Take entries with their weights, and a fit to them."""
+        order, terms = regression.frame.layout.order, regression.terms(entries, mode.position, mode.deviations)
+        dense = np.zeros((3, len(entries), len(order)), np.float32)
+        at = np.repeat(np.arange(len(entries)) * len(order), entries.counts) + order[entries.cell]
+        for row, values in zip(dense, (terms.score, terms.curvature, entries.weight), strict=True):
+            row.ravel()[at] = values
         return cls(*dense)
 
     def standardised(self, *, beyond_level: bool = False) -> np.ndarray:
@@ -108,3 +109,11 @@ class Residuals(Stack):
 
     def _shift(self) -> np.ndarray:
         return self.score.sum(axis=0) / (self.information.sum(axis=0) + 1e-30)
+
+
+def roughly_fitted(entries: Entries, regression: Regression) -> tuple[Mode, Residuals]:
+    """Fit some features, with a vague prior on any donors."""
+    frame = regression.frame
+    prior = DonorPrior.vague(frame.donor_shapes.shape[1], frame.layout.n_slots, frame.layout.n_groups)
+    _, mode, dispersion = rough_fit(entries, regression, prior)
+    return mode, Residuals.of(dispersion.entries, regression, mode)

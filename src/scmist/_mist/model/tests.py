@@ -7,8 +7,8 @@ V can be the variance that the model expects, or the one that the cells show: a 
 cells vary in a way that the model does not know, or if a few lie far out. The second is too small where methylated
 reads are rare and by chance absent. So the test goes by whichever gives the smaller statistic.
 
-Cells scale the sandwich by their own residuals, so among n of them the statistic cannot pass n. It is referred to
-Hotelling's n Beta(k/2, (n − k)/2), which is χ² for many cells.
+Around a flat line, n cells scale the sandwich by their own residuals, and the statistic cannot pass n. It is then
+referred to Hotelling's n Beta(k/2, (n − k)/2), which is χ² for many cells.
 """
 
 from __future__ import annotations
@@ -54,7 +54,7 @@ def pvalues(entries: Entries, hypothesis: Hypothesis, pilot: Pilot) -> tuple[np.
         by_model, by_cells = _statistics(question, score, variance, sandwich)
         statistic, df = np.minimum(by_model, by_cells), np.array(question.nested + [1] * question.n_pulses)
         if pilot.scale_posterior is None:
-            each = hotelling_tail(statistic, df, n_cells)
+            each = hotelling_tail(statistic, df, n_cells) if hypothesis.n_shared == 1 else chdtrc(df, statistic)
         else:
             by_scale = np.stack([_statistics(question, *terms)[0] for terms in at_knots], axis=2)
             by_scale = np.exp(np.log(by_scale + 1e-12) @ INTERPOLATION) * (statistic / (by_model + 1e-300))[..., None]

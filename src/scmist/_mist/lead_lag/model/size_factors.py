@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from .layout import Cells
+from ...model.layout import Cells
 
 N_POOLS = 10
 """Each group or lineage is cut into this many pools of cells along time."""

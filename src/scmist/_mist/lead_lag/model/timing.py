@@ -13,12 +13,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import expit
 
-from .algebra import Stack, inner, solve, times
-from .basis import Spline
-from .coverage import WINDOW, inside
-from .families import Family
-from .layout import Cells
-from .scores import Axis, Grid
+from ...model.algebra import Stack, inner, solve, times
+from ...model.basis import Spline
+from ...model.coverage import WINDOW, inside
+from ...model.families import Family
+from ...model.layout import Cells
+from ...model.scores import Axis, Grid
 
 TIMED, NO_FIT, FLAT, UNCLEAR, SEVERAL, GRADUAL, CUT_OFF, IN_GAP = range(8)
 STATUSES = (
@@ -41,8 +41,6 @@ MIN_CHANGE_Z = 5.0
 MAX_MISFIT = 0.04
 """How far a curve may lie from its switch beyond noise, as a root mean square and a share of the change. A spline
 overshoots an abrupt switch, which is allowed twice this."""
-MAX_PAUSE, PAUSE_Z = 0.15, 1.5
-"""A curve takes two steps if its middle falls short of the switch's by this share of the change, and beyond noise."""
 ABRUPT, RESOLVED = 0.2, 0.8
 """The narrowest switch that a spline can make, and one that it follows closely, as shares of a step between knots."""
 KNOT_ERROR = 0.1
@@ -68,6 +66,7 @@ class Timing(Stack):
     status: np.ndarray
     time: np.ndarray
     variance: np.ndarray
+    width: np.ndarray
     start: np.ndarray
     end: np.ndarray
     """The levels before and after."""
@@ -75,11 +74,11 @@ class Timing(Stack):
     @classmethod
     def unknown(cls, size: int, status: int) -> Timing:
         """Return curves without a time."""
-        return cls(np.full(size, status), *np.full((4, size), np.nan))
+        return cls(np.full(size, status), *np.full((5, size), np.nan))
 
 
 @dataclass(frozen=True)
-class Stretch:
+class TimedRange:
     """The times over which one group's curves are timed, in both modalities."""
 
     grid: Grid
@@ -88,7 +87,7 @@ class Stretch:
     knots: np.ndarray
 
     @classmethod
-    def of(cls, axis: Axis, group: int, cells: Cells) -> Stretch | None:
+    def of(cls, axis: Axis, group: int, cells: Cells) -> TimedRange | None:
         """Weigh the covered time evenly, but less where cells are scarcer than on average. None if there is none."""
         assert isinstance(axis.basis, Spline)
         if len(np.unique(axis.covered[group])) < 2:
@@ -102,7 +101,7 @@ class Stretch:
 
 
 def time_changes(
-    stretch: Stretch | None, family: Family, beta: np.ndarray, covariance: np.ndarray, spans: np.ndarray
+    stretch: TimedRange | None, family: Family, beta: np.ndarray, covariance: np.ndarray, spans: np.ndarray
 ) -> Timing:
     """Time one group's curves, from the moments of their coefficients and the first and last time observed."""
     timing = Timing.unknown(len(beta), NO_FIT)
@@ -124,7 +123,7 @@ def time_changes(
     abruptness = np.interp(np.exp(log_width) / knot_step, [ABRUPT, RESOLVED], [1, 0])
     variance = switch.variance[:, CENTRE] * (1 + PRIOR_PULL * abruptness) + (KNOT_ERROR * abruptness * knot_step) ** 2
     status = _status(switch, stretch, weights[rows] > 0, abruptness)
-    values = centre, variance, start * scale[:, 0], (start + change) * scale[:, 0]
+    values = centre, variance, np.exp(log_width), start * scale[:, 0], (start + change) * scale[:, 0]
     timing[rows] = Timing(status, *np.where(status == TIMED, values, np.nan))
     return timing
 
@@ -138,16 +137,13 @@ class _Switch:
     """(curves, 4), as the parameters are."""
     misfit: np.ndarray
     """The mean square of the departure, less what the curve's uncertainty explains."""
-    pause: np.ndarray
-    """How much less the curve moves than the switch, within one width of the centre."""
-    pause_variance: np.ndarray
 
     @classmethod
     def of(
         cls, grid: Grid, curve: np.ndarray, slope: np.ndarray, covariance: np.ndarray, weights: np.ndarray
     ) -> _Switch:
         """Fit (curves, times) levels, whose derivative in η is `slope`."""
-        parameters, rows = _fit_switch(grid.time, curve, weights), np.arange(len(curve))
+        parameters = _fit_switch(grid.time, curve, weights)
         fitted, jacobian = _switch(grid.time, parameters)
         weighted, residual = jacobian * weights[:, None], curve - fitted
         # The derivatives of the parameters, and of the residuals, in the curve's coefficients.
@@ -155,15 +151,7 @@ class _Switch:
         apart = slope[..., None] * grid.design - jacobian.mT @ response
         response[:, CHANGE] = _at_fixed_mean(response[:, CHANGE], (weights * slope) @ grid.design)
         noise = inner((apart.mT * weights[:, None]) @ apart, covariance)
-        middle = parameters[:, CENTRE] + np.outer([-1, 1], np.exp(parameters[:, LOG_WIDTH]))
-        before, after = np.searchsorted(grid.time[:-1], middle)
-        return cls(
-            parameters,
-            variance=_variances(response, covariance),
-            misfit=inner(weights, residual**2) - noise,
-            pause=np.sign(parameters[:, CHANGE]) * (residual[rows, before] - residual[rows, after]),
-            pause_variance=_variances((apart[rows, before] - apart[rows, after])[:, None], covariance)[:, 0],
-        )
+        return cls(parameters, _variances(response, covariance), misfit=inner(weights, residual**2) - noise)
 
 
 def _at_fixed_mean(response: np.ndarray, of_mean: np.ndarray) -> np.ndarray:
@@ -186,7 +174,7 @@ def _changes(beta: np.ndarray, covariance: np.ndarray, design: np.ndarray, weigh
     return ((times(centred, beta) ** 2 > MIN_Z**2 * variance) & (weights > 0)).any(axis=1)
 
 
-def _status(switch: _Switch, stretch: Stretch, seen: np.ndarray, abruptness: np.ndarray) -> np.ndarray:
+def _status(switch: _Switch, stretch: TimedRange, seen: np.ndarray, abruptness: np.ndarray) -> np.ndarray:
     """Say why a switch does not describe its curve, or does not fix a time."""
     time, (_, change, centre, log_width) = stretch.grid.time, switch.parameters.T
     width, (_, change_sd, centre_sd, _) = np.exp(log_width), np.sqrt(switch.variance).T
@@ -202,7 +190,6 @@ def _status(switch: _Switch, stretch: Stretch, seen: np.ndarray, abruptness: np.
         (GRADUAL, width > MAX_WIDTH * np.ptp(time)),
         (CUT_OFF, expit((centre_sd - room) / widest) > MAX_UNSEEN),
         (UNCLEAR, np.abs(change) < MIN_CHANGE_Z * change_sd),
-        (SEVERAL, switch.pause > np.maximum(MAX_PAUSE * np.abs(change), PAUSE_Z * np.sqrt(switch.pause_variance))),
     ]
     return np.select([holds for _, holds in reasons], [status for status, _ in reasons], TIMED)
 

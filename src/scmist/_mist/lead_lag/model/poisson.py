@@ -11,10 +11,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..entries import Entries
-from ..layout import Layout
-from .base import Augmentation, Dispersion, Family, Terms, per_entry
-from .quasi import overdispersion
+from ...model.entries import Entries
+from ...model.families.base import Augmentation, Dispersion, Family, Terms, per_entry
+from ...model.families.quasi import overdispersion
+from ...model.layout import Layout
 
 TYPICAL_PHI = 1.0
 """Stands in until there is a first fit."""

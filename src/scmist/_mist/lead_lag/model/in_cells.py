@@ -1,0 +1,128 @@
+"""What the cells show of timed curves that a smooth fit hides: a second step, and a clock of their own."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+from scipy import sparse
+from scipy.special import expit
+
+from ...model.basis import Basis
+from ...model.coverage import balanced_steps, time_points
+from ...model.families import Family
+from ...model.layout import N_BINS, Cells
+from ...model.survey import Residuals
+from .timing import SEVERAL, TIMED, Timing
+
+TWO_STEPS = 4.0
+"""Twice the log likelihood ratio by which two steps must beat one."""
+GAPS, WIDTHS_IN_GAP = (0.14, 0.19, 0.25, 0.32, 0.4), (9, 14)
+"""The two equal steps that are tried: how far apart, as a share of the range, and how many of their widths that is."""
+CLOCK_Z = 3.0
+"""The standard errors by which one modality's clock must be the noisier, to be corrected."""
+
+
+@dataclass(frozen=True)
+class CellCheck:
+    """The cells of one modality, in the bins of time that its curves are checked on."""
+
+    cells: Cells
+    family: Family
+    bins: np.ndarray
+    """Of each cell."""
+    time: np.ndarray
+    design: np.ndarray
+    """The mean time of each bin, and the basis there."""
+
+    @classmethod
+    def of(cls, cells: Cells, basis: Basis, family: Family) -> CellCheck:
+        """Bin the cells."""
+        points = time_points(cells.time)
+        starts = balanced_steps(cells.time, N_BINS)[:-1] if points is None else points
+        bins = np.unique(np.searchsorted(starts, cells.time, side="right"), return_inverse=True)[1]
+        time = np.bincount(bins, cells.time) / np.bincount(bins)
+        return cls(cells, family, bins, time, basis(time))
+
+    def checked(self, timing: Timing, beta: np.ndarray, residuals: Residuals) -> tuple[Timing, np.ndarray]:
+        """Take the time from curves that the cells show to have two steps, and return `_clock_sums` of the others.
+
+        `timing` is (features, curves), and `residuals` are from a fit with the (features, curves, terms) `beta`.
+        """
+        pace = np.zeros(residuals.score.shape, np.float32)
+        for k, member in enumerate(self.cells.membership.T):
+            rows = np.flatnonzero(timing.status[:, k] == TIMED)
+            by_bin = sparse.csr_array((member, (np.arange(len(member)), self.bins)), dtype=np.float32)
+            score, information = residuals.score[rows] @ by_bin, residuals.information[rows] @ by_bin**2
+            level = self.family.level(beta[rows, k] @ self.design.T)
+            slope, own = self.family.slope(level), timing[rows, k]
+            done = expit((self.time - own.time[:, None]) / own.width[:, None])
+            two = _has_two_steps(self.time, level + slope * score / (information + 1e-30), information / slope**2, done)
+            timing[rows[two], k] = Timing.unknown(int(two.sum()), SEVERAL)
+            by_time = ((own.end - own.start) / own.width * ~two)[:, None] * done * (1 - done) / slope
+            pace[rows] += by_time.astype(np.float32)[:, self.bins] * member.astype(np.float32)
+        return timing, _clock_sums(residuals.score, residuals.information, pace)
+
+
+def _has_two_steps(time: np.ndarray, level: np.ndarray, weight: np.ndarray, switch: np.ndarray) -> np.ndarray:
+    """Return whether two steps with a pause between fit the bins better than the feature's `switch`, or any other."""
+    span = np.ptp(time)
+    since = (time[:, None] - np.linspace(time[0], time[-1], 41)) / span
+    one = [expit(since / width) for width in np.geomspace(0.01, 0.15, 8)]
+    two = [expit((since / gap + 0.5) * n) + expit((since / gap - 0.5) * n) for gap, n in product(GAPS, WIDTHS_IN_GAP)]
+    total = weight.sum(axis=1, keepdims=True)
+    centred = weight * (level - (weight * level).sum(axis=1, keepdims=True) / total)
+
+    def explained(cross: np.ndarray, mean: np.ndarray, square: np.ndarray) -> np.ndarray:
+        return (cross**2 / (square - mean**2 / total + 1e-9 * total)).max(axis=1)
+
+    by_one, by_two = (explained(centred @ x, weight @ x, weight @ x**2) for x in map(np.hstack, (one, two)))
+    by_own = explained(*(x.sum(axis=1, keepdims=True) for x in (centred * switch, weight * switch, weight * switch**2)))
+    return by_two - np.maximum(by_one, by_own) > TWO_STEPS
+
+
+def _clock_sums(score: np.ndarray, information: np.ndarray, pace: np.ndarray) -> np.ndarray:
+    """Return (3, 3, cells): sums over features of score, information and score², times the powers of `pace`."""
+    powers = np.ones(pace.shape, np.float32), pace, pace**2
+    return np.array(
+        [[np.einsum("fi,fi->i", x, p) for p in powers] for x in (score, information, score**2)], dtype=float
+    )
+
+
+def clock_noise(sums: np.ndarray) -> tuple[float, float]:
+    """Return the variance of the cells' own times about their pseudotime, and the variance of that estimate.
+
+    A cell that is ahead is so in all features that are switching. With U its score for a shift in time, and I the
+    information on that, U² exceeds the sum of its terms' squares by that variance times I². A shift of all the cell's
+    levels is no shift in time, so each feature's pace counts from their mean.
+    """
+    score, information, squares = sums
+    mean = information[1] / (information[0] + 1e-30)
+    own = information[2] - mean * information[1]
+    excess = (score[1] - mean * score[0]) ** 2 - (squares[2] - 2 * mean * squares[1] + mean**2 * squares[0])
+    room = own @ own + 1e-9
+    variance = excess.sum() / room
+    return variance, np.square(excess - variance * own**2).sum() / room**2
+
+
+def on_one_clock(first: Timing, second: Timing, sums: tuple[np.ndarray, ...], cells: Cells) -> tuple[Timing, Timing]:
+    """Correct the (pairs, curves) times of the modality whose clock lies further from the pseudotime.
+
+    Where cells thin out along pseudotime, more of them have strayed there from the crowded side than from the other.
+    So a noisy clock's switch is seen too far towards the thin side. Tweedie's formula gives the shift: the noise's
+    variance times the slope of the cells' log density.
+    """
+    (one, error), (other, other_error) = map(clock_noise, sums)
+    if (one - other) ** 2 <= CLOCK_Z**2 * (error + other_error):
+        return first, second
+    noisy, variance = first if one > other else second, abs(max(one, 0) - max(other, 0)) + 1e-12
+    grid = np.linspace(0, 1, 101)
+    for k, member in enumerate(cells.membership.T):
+        # The density is smoothed by half of that variance, which makes the shift twice that of the cells' local mean.
+        near = np.exp(-((cells.time - grid[:, None]) ** 2) / variance) * member + 1e-300
+        near /= near.sum(axis=1, keepdims=True)
+        mean, at = near @ cells.time, noisy.time[:, k].copy()
+        noisy.time[:, k] += 2 * np.interp(at, grid, mean - grid)
+        noisy.variance[:, k] += 4 * np.interp(at, grid, np.square(near * (cells.time - mean[:, None])).sum(axis=1))
+    return first, second

@@ -1,0 +1,124 @@
+"""mist and its lags on cells that are odd, few, unevenly sequenced or clustered."""
+
+import numpy as np
+import pytest
+from scipy.stats import false_discovery_control
+from simulators import cells
+
+from scmist import get, pp, tl
+from scmist.datasets import simulate_genome, simulate_trajectory
+
+QUICK = {"n_draws": 10, "n_warmup": 0, "n_chains": 1}
+
+
+def rates(adata, **options):
+    """Fit, and return the share of nulls below 0.05, the sensitivity and the number of false calls."""
+    tl.mist(adata, "pseudotime", **QUICK, **options)
+    var = adata.var.query("mist_status == 'ok'")
+    np.testing.assert_allclose(var["mist_qvalue"], false_discovery_control(var["mist_pvalue"]))
+    null, called = ~var["true_change"], var["mist_qvalue"] < 0.05
+    return (var["mist_pvalue"][null] < 0.05).mean(), called[~null].mean(), called[null].sum()
+
+
+def test_all_or_none_cells_are_named_and_count_as_one_call():
+    adata = cells.all_or_none_end(0, 500, changing=0.2)
+    _, sensitivity, n_false = rates(adata)
+    odd = adata.obs["odd"] > 0
+    assert (adata.obs["mist_status"] == "weighed down").equals(odd)
+    assert adata.obs["mist_rho"][odd].mean() == pytest.approx(0.99, abs=0.06)
+    assert np.median(adata.varm["mist_rho"][:, 0, -1]) == pytest.approx(0.02, abs=0.01)
+    assert sensitivity > 0.7
+    assert n_false <= 7
+    assert tl.null_check(adata, n_shuffles=1)["n_calls"].item() == 0
+
+
+def test_thirty_calls_have_their_level_and_power():
+    null, sensitivity, n_false = rates(cells.few_calls(0))
+    assert 0.028 < null < 0.06
+    assert sensitivity > 0.55
+    assert n_false <= 10
+
+
+def test_the_bias_of_depth_is_no_change(caplog):
+    adata = cells.biased_depth(0, 400)
+    null, sensitivity, _ = rates(adata)
+    assert "Depth goes with pseudotime" in caplog.text
+    assert "genome-wide level" not in caplog.text
+    assert null < 0.08
+    assert sensitivity > 0.5
+    assert "mist_effects" not in adata.varm
+
+
+def test_depth_that_biases_nothing_is_left_alone():
+    adata = cells.biased_depth(0, 100, loss=0)
+    rates(adata)
+    assert "mist_depth_shift" not in adata.obs
+    assert (adata.obs["mist_weight"] > 0.9).all()
+
+
+def test_cells_of_another_type_are_left_out_of_lineages():
+    adata = cells.strangers(0)
+    null, sensitivity, _ = rates(adata, lineage_key="fates")
+    left_out, stranger = adata.obs["mist_status"] == "outlier", adata.obs["stranger"] > 0
+    assert left_out[stranger].mean() > 0.6
+    assert left_out[~stranger].sum() < 10
+    assert adata.obs["mist_time"].isna().equals(left_out)
+    assert null < 0.08
+    assert sensitivity > 0.7
+
+
+def test_few_noisy_donors_make_no_offset():
+    adata = cells.noisy_donors(0, 250)
+    rates(adata, groupby="group", sample_key="donor")
+    assert (adata.var["mist_offset_qvalue"] < 0.05).sum() <= 2
+
+
+@pytest.mark.parametrize(("sd", "options", "warns"), [(0.15, {}, True), (0, {}, False), (0.15, {"sample_key": "plate"}, False)])
+def test_plates_are_named_unless_the_fit_knows_them(caplog, sd, options, warns):
+    rates(cells.plates(0, 100, sd), **options)
+    assert ("sample_key='plate'" in caplog.text) == warns
+    assert "well" not in caplog.text
+
+
+@pytest.fixture(scope="module", params=[0, 2], ids="drift {}".format)
+def losses(request):
+    """Return the drift, a genome, and the counts over its regions that lose methylation."""
+    sites = simulate_genome(500, 60_000, drift=request.param)
+    tl.scan(sites, "pseudotime")
+    found = get.dmr_table(sites).query("qvalue < 0.2 and difference < 0")
+    return request.param, sites, pp.count_regions(sites, found)
+
+
+def test_regions_chosen_for_a_loss_keep_it_and_get_the_genomes_drift(losses, caplog):
+    drift, _, adata = losses
+    tl.mist(adata, "pseudotime", **QUICK)
+    assert ("genome-wide level moves" in caplog.text) == bool(drift)
+    assert "too small" in caplog.text
+    assert "too small" in get.dm_table(adata).attrs["caveat"] == get.info(adata).caveat
+    tl.mist(adata, "pseudotime", adjust_global=True)
+    assert (adata.var["mist_change"] < 0).mean() > 0.8
+    assert (adata.var["mist_qvalue"] < 0.05).mean() > 0.6
+    assert np.polyfit(*adata.obs[["pseudotime", "mist_global_shift"]].to_numpy().T, 1)[0] == pytest.approx(drift, abs=0.6)
+
+
+def test_features_that_stand_for_the_genome_give_its_level_themselves():
+    adata = simulate_trajectory(400, 200, changing=0.3, effect=(0.5, 1), drift=1)
+    alone = tl.mist(adata, "pseudotime", adjust_global=True, copy=True, **QUICK)
+    adata.obs["global_level"] = adata.layers["methylated"].sum(axis=1) / adata.layers["total"].sum(axis=1)
+    tl.mist(adata, "pseudotime", adjust_global=True, **QUICK)
+    np.testing.assert_array_equal(adata.var["mist_pvalue"], alone.var["mist_pvalue"])
+
+
+def lags(mdata):
+    tl.mist(mdata, "pseudotime", modality="met")
+    tl.lead_lag(mdata)
+    return mdata["met"].var
+
+
+def test_two_steps_get_no_lag():
+    assert (lags(cells.paired(0, 100, gap=0.25))["lead_lag_status"] == "methylation: several changes").mean() > 0.85
+
+
+@pytest.mark.parametrize("lead", [0, 0.1])
+def test_a_noisy_clock_is_no_lag_and_hides_no_lead(lead):
+    assert lags(cells.paired(0, 100, noise=0.1, lead=lead))["lead_lag_time"].mean() == pytest.approx(lead, abs=0.018)
