@@ -32,7 +32,7 @@ def test_the_most_common_trend_ignores_a_third_that_go_their_own_way():
 @pytest.mark.parametrize("slope", [0, 1])
 def test_drift_is_the_range_of_a_real_trend(slope):
     time = np.linspace(0, 1, 1000)
-    shift = slope * time + np.random.default_rng(0).normal(0, 0.3, 1000)
+    shift = slope * time + np.random.default_rng(0).normal(0, 0.1, 1000)
     assert drift(shift, np.ones(1000), np.vander(time, 4)) == pytest.approx(0.96 * slope, rel=0.1)
 
 

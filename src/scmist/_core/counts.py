@@ -24,7 +24,7 @@ from .text import listing
 
 METHYLATED = "methylated"
 TOTAL = "total"
-PROVENANCE = ("context", "modification")
+PROVENANCE = ("context", "modification", "count", "strands")
 """The entries of `uns` that say what was counted."""
 MAX_COUNT = 2**31 - 1
 # The rows and columns that are enough to tell what a layer holds.

@@ -25,7 +25,7 @@ def outliers(residuals: np.ndarray) -> np.ndarray:
     """Return the observations that stand out on a leading principal component, as cells of another type do."""
     unit = residuals / (np.linalg.norm(residuals, axis=0) + 1e-30)
     scores = np.linalg.eigh(unit @ unit.T)[1][:, -N_COMPONENTS:].T @ unit
-    return stand_out(np.vstack([scores, -scores]).T).any(axis=1)
+    return np.any(stand_out(np.vstack([scores, -scores]).T), axis=1)
 
 
 def design_effects(residuals: np.ndarray, design: np.ndarray, labelings: list[np.ndarray]) -> np.ndarray:

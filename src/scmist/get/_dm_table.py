@@ -61,7 +61,9 @@ def dm_table(
     ranks = [table.index.argsort().argsort(), -table["score"]]
     if "pvalue" in table:
         ranks.append(table["pvalue"].mask(table["qvalue"] < SIGNIFICANT, -1))
-    return table.iloc[np.lexsort(ranks)]
+    table = table.iloc[np.lexsort(ranks)]
+    table.attrs = fit.notes
+    return table
 
 
 def _of_one_pair(fit: MistFit, results: dict[str, Any], contrast: str) -> dict[str, Any]:

@@ -10,9 +10,9 @@ from scipy.special import ndtri
 
 from .._core.access import Data, feature_labels
 from .._core.results import Stored, read_table
+from .._mist.lead_lag.model.poisson import QuasiPoisson
 from .._mist.lead_lag.stored import TOOL, lags_of
 from .._mist.model.coverage import inside
-from .._mist.lead_lag.model.poisson import QuasiPoisson
 from .._mist.model.scores import TAIL
 from .._mist.stored import MistFit
 from ._curves import N_POINTS

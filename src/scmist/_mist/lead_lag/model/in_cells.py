@@ -22,6 +22,8 @@ GAPS, WIDTHS_IN_GAP = (0.14, 0.19, 0.25, 0.32, 0.4), (9, 14)
 """The two equal steps that are tried: how far apart, as a share of the range, and how many of their widths that is."""
 CLOCK_Z = 3.0
 """The standard errors by which one modality's clock must be the noisier, to be corrected."""
+SHIFT_ERROR = 0.25
+"""The correction rests on a smoothed density and on normal noise, and is right to about this share of itself."""
 
 
 @dataclass(frozen=True)
@@ -93,17 +95,15 @@ def _clock_sums(score: np.ndarray, information: np.ndarray, pace: np.ndarray) ->
 def clock_noise(sums: np.ndarray) -> tuple[float, float]:
     """Return the variance of the cells' own times about their pseudotime, and the variance of that estimate.
 
-    A cell that is ahead is so in all features that are switching. With U its score for a shift in time, and I the
-    information on that, U² exceeds the sum of its terms' squares by that variance times I². A shift of all the cell's
-    levels is no shift in time, so each feature's pace counts from their mean.
+    A cell that is ahead is so in all features that are switching, and one that is high genome-wide is so in all. So
+    the square of its score for either shift exceeds the sum of the terms' squares. That gives both variances.
     """
     score, information, squares = sums
-    mean = information[1] / (information[0] + 1e-30)
-    own = information[2] - mean * information[1]
-    excess = (score[1] - mean * score[0]) ** 2 - (squares[2] - 2 * mean * squares[1] + mean**2 * squares[0])
-    room = own @ own + 1e-9
-    variance = excess.sum() / room
-    return variance, np.square(excess - variance * own**2).sum() / room**2
+    excess = score[:2] ** 2 - squares[::2]
+    response = np.square([information[:2], information[1:]])
+    inverse = np.linalg.pinv(response.sum(axis=2))
+    variances = inverse @ excess.sum(axis=1)
+    return variances[1], np.square(inverse[1] @ (excess - np.tensordot(variances, response, 1))).sum()
 
 
 def on_one_clock(first: Timing, second: Timing, sums: tuple[np.ndarray, ...], cells: Cells) -> tuple[Timing, Timing]:
@@ -121,8 +121,7 @@ def on_one_clock(first: Timing, second: Timing, sums: tuple[np.ndarray, ...], ce
     for k, member in enumerate(cells.membership.T):
         # The density is smoothed by half of that variance, which makes the shift twice that of the cells' local mean.
         near = np.exp(-((cells.time - grid[:, None]) ** 2) / variance) * member + 1e-300
-        near /= near.sum(axis=1, keepdims=True)
-        mean, at = near @ cells.time, noisy.time[:, k].copy()
-        noisy.time[:, k] += 2 * np.interp(at, grid, mean - grid)
-        noisy.variance[:, k] += 4 * np.interp(at, grid, np.square(near * (cells.time - mean[:, None])).sum(axis=1))
+        shift = 2 * np.interp(noisy.time[:, k], grid, near @ cells.time / near.sum(axis=1) - grid)
+        noisy.time[:, k] += shift
+        noisy.variance[:, k] += (SHIFT_ERROR * shift) ** 2
     return first, second
