@@ -11,6 +11,7 @@ from pathlib import Path
 import pandas as pd
 
 logging.getLogger("scmist").setLevel(logging.ERROR)
+sys.path.append(str(Path(__file__).parents[1] / "tests"))  # For its simulators.
 
 
 def public_data():

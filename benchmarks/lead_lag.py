@@ -1,6 +1,6 @@
 """How well and how fast tl.lead_lag times methylation against expression.
 
-python benchmarks/lead_lag.py [accuracy] [no_single_time] [speed]
+python benchmarks/lead_lag.py [accuracy] [no_single_time] [clocks] [speed]
 """
 
 import numpy as np
@@ -9,6 +9,7 @@ from _common import least_seconds, run_sections, show
 from anndata import AnnData
 from mudata import MuData
 from scipy import sparse
+from simulators import cells
 
 import scmist
 
@@ -58,7 +59,23 @@ def no_single_time():
     shares = {
         shape: lags(simulate(0, shape=shape))["lead_lag_time"].notna().mean() for shape in ("pulse", "narrow pulse")
     }
+    for gap in (0.2, 0.3):
+        timed = [lags(cells.paired(seed, gap=gap))["lead_lag_time"].notna().mean() for seed in range(3)]
+        shares[f"two steps, {gap} apart"] = np.mean(timed)
     show("Pairs that should have no lag", [{"shape": shape, "timed": share} for shape, share in shares.items()])
+
+
+def clocks(n_seeds=5):
+    def measure(seed, noise, lead):
+        timed = lags(cells.paired(seed, noise=noise, lead=lead)).query("lead_lag_status == 'ok'")
+        covered = timed["true_lag"].between(timed["lead_lag_lower"], timed["lead_lag_upper"])
+        return {"mean lag": timed["lead_lag_time"].mean(), "coverage": covered.mean()}
+
+    rows = [
+        {"noise": noise, "true lag": lead, **pd.DataFrame([measure(s, noise, lead) for s in range(n_seeds)]).mean()}
+        for noise, lead in ((0.05, 0.0), (0.1, 0.0), (0.1, 0.1))
+    ]
+    show(f"Methylation on a noisy clock, mean of {n_seeds} seeds", rows)
 
 
 def seconds(n_cells, n_pairs, n_unpaired):
@@ -79,4 +96,4 @@ def speed():
 
 
 if __name__ == "__main__":
-    run_sections(accuracy, no_single_time, speed)
+    run_sections(accuracy, no_single_time, clocks, speed)

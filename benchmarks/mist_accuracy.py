@@ -2,9 +2,10 @@
 
 import numpy as np
 from _common import run_sections, show
+from simulators import cells
 
 import scmist
-from scmist.datasets import simulate_trajectory
+from scmist.datasets import simulate_genome, simulate_trajectory
 
 SEEDS = (1, 2, 3)
 # What to simulate, so that each model's own statistic follows the true curve, and how to fit it.
@@ -179,6 +180,38 @@ def drift():
     show("Global drift", rows)
 
 
+def odd_cells():
+    def measure(adata, **options):
+        figures = errors(fitted(adata, **TEST_ONLY, **options))
+        offsets = adata.var.get("mist_offset_qvalue")
+        named = (adata.obs["mist_status"] != "ok").sum()
+        return figures | {"cells named": named, "offsets called": np.nan if offsets is None else (offsets < 0.05).sum()}
+
+    cases = {
+        "30 all-or-none cells at one end": (cells.all_or_none_end, {}),
+        "30 calls for a feature": (cells.few_calls, {}),
+        "depth rises, and loses unmethylated molecules": (cells.biased_depth, {}),
+        "60 cells of another type in a lineage": (cells.strangers, {"lineage_key": "fates"}),
+        "2 noisy donors against 10": (cells.noisy_donors, {"sample_key": "donor"}),
+    }
+    rows = [
+        {"data": name} | averaged([measure(simulate(seed), **options) for seed in SEEDS])
+        for name, (simulate, options) in cases.items()
+    ]
+    show("Odd cells", rows)
+
+
+def chosen_regions():
+    def measure(seed, drift):
+        sites = simulate_genome(1000, 100_000, drift=drift, rng=seed)
+        scmist.tl.scan(sites, "pseudotime", n_jobs=1, progress=False)
+        losses = scmist.get.dmr_table(sites, max_qvalue=0.05).query("difference < 0")
+        var = fitted(scmist.pp.count_regions(sites, losses), adjust_global=True).var
+        return {"losses": len(var), "still losses": ((var["mist_qvalue"] < 0.05) & (var["mist_change"] < 0)).mean()}
+
+    show("Regions from a scan", [{"drift": d} | averaged([measure(seed, d) for seed in SEEDS]) for d in (0, 2)])
+
+
 def exact():
     rows = []
     for depth in (3, 15):
@@ -194,4 +227,4 @@ def exact():
 
 
 if __name__ == "__main__":
-    run_sections(shapes, power, curves, nulls, donors, drift, exact)
+    run_sections(shapes, power, curves, nulls, donors, drift, odd_cells, chosen_regions, exact)
