@@ -206,6 +206,7 @@ def chosen_regions():
         sites = simulate_genome(1000, 100_000, drift=drift, rng=seed)
         scmist.tl.scan(sites, "pseudotime", n_jobs=1, progress=False)
         losses = scmist.get.dmr_table(sites, max_qvalue=0.05).query("difference < 0")
+        del sites.obs["group"]
         var = fitted(scmist.pp.count_regions(sites, losses), adjust_global=True).var
         return {"losses": len(var), "still losses": ((var["mist_qvalue"] < 0.05) & (var["mist_change"] < 0)).mean()}
 

@@ -22,20 +22,10 @@ from .model.plan import Plan
 from .model.quadratic import Quadratic
 from .model.settings import Settings
 from .stored import MistFit
-from .survey import BLOCK_ENTRIES, observed
+from .survey import observed
 
 N_FEATURES_FOR_DONORS = 256
 DONOR_EVIDENCE_BYTES = 2**28
-
-
-def check_values(source: Source, columns: np.ndarray, runner: Runner) -> None:
-    """Refuse a bad value now, and not late in a long fit."""
-    blocks = source.blocks(columns, max(1, BLOCK_ENTRIES // len(source.rows)))
-    list(runner.map(_check_block, blocks, description="Checking"))
-
-
-def _check_block(block: Block) -> None:
-    observed(block)
 
 
 def make_plan(

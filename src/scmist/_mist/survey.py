@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 from anndata import AnnData
 
 from .._core.counts import Block, Source
@@ -30,7 +31,7 @@ from .model.survey import Residuals, block_width, plain_curves, roughly_fitted
 BLOCK_ENTRIES = 2**20
 N_FEATURES_FOR_LEVEL = 2000
 """How many observed features an average cell has among those that its genome-wide level comes from."""
-N_FEATURES_FOR_RESIDUALS, MAX_RESIDUALS = 300, 2**24
+N_FEATURES_FOR_RESIDUALS, MAX_RESIDUALS = 200, 2**24
 """The same for its residuals, as far as the memory for them goes."""
 N_FEATURES_FOR_STRANGERS, N_ROUNDS_FOR_STRANGERS = 1000, 2
 
@@ -117,6 +118,16 @@ def survey(
         start = GlobalLevel.start(design.cells, settings.family, np.argsort(lottery) % 2, rough_shift(sums))
         shift = _refined(start, _blocks(source, lottery[: int(N_FEATURES_FOR_LEVEL * per_observed)], 256), runner)
     return Survey(design, shift, weight)
+
+
+def check_values(source: Source, names: pd.Index, columns: np.ndarray, runner: Runner) -> None:
+    """Refuse a bad value now, and not late in a long fit. The survey checks the features that it reads."""
+    others = np.setdiff1d(columns, feature_lottery(names)[:N_FEATURES_FOR_LEVEL])
+    list(runner.map(_check_block, _blocks(source, others), description="Checking"))
+
+
+def _check_block(block: Block) -> None:
+    observed(block)
 
 
 def _blocks(source: Source, columns: np.ndarray, widest: int = BLOCK_ENTRIES) -> list[Block]:

@@ -21,9 +21,9 @@ from .._genome.whole import selection_caveat
 from .._mist.design import make_design
 from .._mist.model.families import FAMILIES
 from .._mist.model.settings import MAX_DEGREE, MAX_DRAWS, Settings
-from .._mist.run import check_values, fit, make_plan
+from .._mist.run import fit, make_plan
 from .._mist.stored import TOOL, as_result, planned_slots, shapes_of
-from .._mist.survey import survey
+from .._mist.survey import check_values, survey
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -196,7 +196,7 @@ def mist(
 
     layers: dict[str, Any] = {"methylated_layer": methylated_layer, "total_layer": total_layer}
     with open_source(met, design.observations.rows, runner, **layers, allow_levels=True, scratch=scratch) as source:
-        check_values(source, selected, runner)
+        check_values(source, met.var_names, selected, runner)
         surveyed = survey(source, met, design_of, design, settings, runner)
         design, source = surveyed.design, replace(source, rows=surveyed.design.observations.rows)
         plan = make_plan(source, design, surveyed.shift, settings, met.var_names, runner)

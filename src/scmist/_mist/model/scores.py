@@ -144,14 +144,11 @@ class Contrast:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return each draw's score and steepest step, a few features at a time to stay in the processor's cache."""
         weights = self.coarse.weights_within(spans[:, self.groups])
-        steepness, weights = (
-            (sign[:, None] * self.coarse.per_time(weights)).astype(np.float32),
-            weights.astype(np.float32),
-        )
-        barred, scores, steps = np.where(steepness == 0, -np.inf, 0).astype(np.float32), [], []
+        steepness = (sign[:, None] * self.coarse.per_time(weights)).astype(np.float32)
+        weights, scores, steps = weights.astype(np.float32), [], []
         for part in (slice(start, start + 4) for start in range(0, len(draws), 4)):
             curve = self.curve(draws[part], self.coarse, np.float32)
-            steps.append((np.diff(curve[:, ::2]) * steepness[part, None] + barred[part, None]).argmax(axis=2))
+            steps.append(_steepest(curve, steepness[part]))
             scores.append(self._area(curve, weights[part], metric))
         return np.concatenate(scores), np.concatenate(steps)
 
@@ -162,6 +159,21 @@ class Contrast:
                 return _least_absolute_area(curve, weights)
             curve -= curve @ weights[..., None]
         return ((np.square if metric == "squared" else np.abs)(curve, out=curve) @ weights[..., None])[..., 0]
+
+
+@kernel
+def _steepest(curve: np.ndarray, steepness: np.ndarray) -> np.ndarray:
+    """Return the steepest step of every second draw of (features, draws, times) curves, where `steepness` is not 0."""
+    steps = np.zeros((len(curve), (curve.shape[1] + 1) // 2), np.int64)
+    for f in range(len(curve)):
+        for d in range(steps.shape[1]):
+            best, step = np.float32(-np.inf), 0
+            for t in range(steepness.shape[1]):
+                slope = (curve[f, 2 * d, t + 1] - curve[f, 2 * d, t]) * steepness[f, t]
+                is_better = (steepness[f, t] != 0) & (slope > best)
+                best, step = (slope, t) if is_better else (best, step)
+            steps[f, d] = step
+    return steps
 
 
 @kernel

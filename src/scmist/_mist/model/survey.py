@@ -17,7 +17,6 @@ from .donors import DonorPrior
 from .entries import Entries
 from .families import QuasiBinomial
 from .global_level import loading_sd, trend_design
-from .hypotheses import N_SHAPES, shapes
 from .layout import Cells, Layout
 from .mode import Mode
 from .pilot import rough_fit
@@ -25,15 +24,15 @@ from .regression import Frame, Regression
 
 
 def plain_curves(cells: Cells, spline: Basis, boundaries: np.ndarray) -> Curves:
-    """Return the curves of the default model, without the tests of a whole plan."""
+    """Return the curves of the default model, in which each donor has a level of its own, but no shape."""
     layout = Layout.of(cells, boundaries)
-    return Curves.of(Frame(layout, QuasiBinomial(), shapes(spline, layout.rows.time, cells.time, N_SHAPES)), spline)
+    return Curves.of(Frame(layout, QuasiBinomial(), np.ones((len(layout.stratum), 1))), spline)
 
 
 def block_width(cells: Cells, spline: Basis) -> int:
     """Return how many features to fit roughly at once, within about 100 MB."""
     n_parameters = cells.membership.shape[1] * spline.n_terms + cells.covariates.shape[1]
-    n_deviations = 0 if cells.donor is None else (cells.donor.max() + 1) * (N_SHAPES + 1) * cells.membership.shape[1]
+    n_deviations = 0 if cells.donor is None else (cells.donor.max() + 1) * cells.membership.shape[1]
     return int(np.clip(2**20 / (len(cells.time) + n_parameters * (n_parameters + n_deviations)), 1, 128))
 
 

@@ -140,12 +140,15 @@ def _excess(expected: Quadratic, observed: Quadratic, reduced: Reduced) -> np.nd
 def _statistics(question: Question, score: np.ndarray, variance: np.ndarray, *others: np.ndarray) -> list[np.ndarray]:
     """Return U'V⁻¹U of each nested test and pulse, under the model's variance and then under each of the others."""
     tested, given, n_smooth = question.tested, question.given, question.nested[-1]
-    tested = tested - given @ solve(_guarded(given.T @ variance @ given), given.T @ variance @ tested)[0]
+    if given.size:
+        tested = tested - given @ solve(_guarded(given.T @ variance @ given), given.T @ variance @ tested)[0]
     score, statistics = tested.mT @ score[..., None], []
     for each in (variance, *others):
-        own = _guarded(tested.mT @ each @ tested)
-        whitened = solve(own[:, :n_smooth, :n_smooth], score[:, :n_smooth], half=True)[0][..., 0]
-        singly = score[:, n_smooth:, 0] ** 2 / np.abs(np.diagonal(own, axis1=1, axis2=2)[:, n_smooth:])
+        half = each @ tested
+        smooth = _guarded(tested[..., :n_smooth].mT @ half[..., :n_smooth])
+        whitened = solve(smooth, score[:, :n_smooth], half=True)[0][..., 0]
+        of_pulses = np.einsum("...ij,...ij->...j", tested[..., n_smooth:], half[..., n_smooth:]) + LEAST_INFORMATION
+        singly = score[:, n_smooth:, 0] ** 2 / np.abs(of_pulses)
         statistics.append(np.hstack([np.cumsum(whitened**2, axis=1)[:, np.array(question.nested) - 1], singly]))
     return statistics
 

@@ -69,10 +69,12 @@ class CellCheck:
 
 def _has_two_steps(time: np.ndarray, level: np.ndarray, weight: np.ndarray, switch: np.ndarray) -> np.ndarray:
     """Return whether two steps with a pause between fit the bins better than the feature's `switch`, or any other."""
-    span = np.ptp(time)
-    since = (time[:, None] - np.linspace(time[0], time[-1], 41)) / span
-    one = [expit(since / width) for width in np.geomspace(0.01, 0.15, 8)]
-    two = [expit((since / gap + 0.5) * n) + expit((since / gap - 0.5) * n) for gap, n in product(GAPS, WIDTHS_IN_GAP)]
+    centres = np.linspace(0, 1, 41)
+    since = ((time - time[0]) / np.ptp(time))[:, None] - centres
+    one, two = [expit(since / width) for width in np.geomspace(0.01, 0.15, 8)], []
+    for gap, n in product(GAPS, WIDTHS_IN_GAP):
+        in_gaps = since[:, np.abs(centres - 0.5) < (1 - gap) / 2] / gap
+        two.append(expit((in_gaps + 0.5) * n) + expit((in_gaps - 0.5) * n))
     total = weight.sum(axis=1, keepdims=True)
     centred = weight * (level - (weight * level).sum(axis=1, keepdims=True) / total)
 
