@@ -6,7 +6,7 @@ from scipy.special import expit, logsumexp
 from scmist._scan.model import background, evidence
 from scmist._scan.model.contrasts import Cells, compare, group_basis
 from scmist._scan.model.residuals import Calls, residuals_of
-from scmist._scan.model.windows import Columns, sum_by_cell
+from scmist._scan.model.windows import Regressors, sum_by_cell
 
 N_CELLS = 40
 NO_TERMS = np.empty((N_CELLS, 0))
@@ -48,24 +48,20 @@ def test_the_bayes_factor_is_a_ratio_of_normal_densities(n_donors, monkeypatch):
     rng = np.random.default_rng(1)
     shift, donor = rng.normal(0, 0.5, N_CELLS), rng.integers(n_donors, size=N_CELLS)
     calls, terms = draw_calls(shift, 30), rng.normal(0, 0.2, (1, N_CELLS, 3)).astype(np.float32)
-    windows = sum_by_cell(calls, residuals_of(calls, shift), np.array([[5, 11]]), N_CELLS)
+    windows = sum_by_cell(calls, residuals_of(calls, shift), np.array([[5, 11]]), rng.uniform(0.5, 1, N_CELLS))
     nuisance = evidence.nuisance_columns(shift, rng.normal(size=(N_CELLS, 2)))
-    score, _ = evidence.bayes_factors(windows, Columns(nuisance, terms, np.zeros(1, np.int64)), donor)
+    score, _ = evidence.bayes_factors(windows, Regressors(nuisance, terms, np.zeros(1, np.int64)), donor)
 
     cell = windows.cell
     known, tested = nuisance[cell] * [1, evidence.SLOPE_SD * windows.variance[0], 1, 1], terms[0, cell].astype(float)
     null = np.diag(1.3 / windows.precision) + known @ known.T
     same_donor = (donor[cell] == donor[cell, None]) * (n_donors > 1)
-    donor_means = (same_donor * windows.precision) @ tested[:, 0] / (same_donor @ windows.precision + 1e-12)
-    slopes = same_donor * np.outer(tested[:, 0] - donor_means, tested[:, 0] - donor_means)
 
     def log_density(covariance):
         return logsumexp(
             [
-                stats.multivariate_normal.logpdf(windows.residual, cov=covariance + a**2 * same_donor + b**2 * slopes)
-                + np.log(chance_of_a * chance_of_b)
-                for a, chance_of_a in evidence.DONOR_LEVELS.items()
-                for b, chance_of_b in evidence.DONOR_SLOPES.items()
+                stats.multivariate_normal.logpdf(windows.residual, cov=covariance + sd**2 * same_donor) + np.log(chance)
+                for sd, chance in evidence.DONOR_LEVELS.items()
             ]
         )
 
@@ -78,9 +74,3 @@ def test_three_donors_against_three_have_nine_other_splits_and_keep_their_cells_
     columns = compare(*group_basis(donor < 3), cells, np.ones(60), 63, np.random.default_rng(0)).columns[:, 0]
     assert np.ptp(columns.reshape(6, 10, -1), axis=1).max() < 1e-6
     assert len({tuple(split == split[0]) for split in columns[::10].T > 0}) == columns.shape[1] == 10
-
-
-def test_a_shallow_group_is_shuffled_as_fewer_cells():
-    member, cells = np.arange(200) < 20, Cells(np.empty((200, 0)), np.zeros(200, int))
-    columns = compare(*group_basis(member), cells, np.where(member, 1, 5), 3, np.random.default_rng(0)).columns[:, 0]
-    assert (np.abs(columns) > np.abs(columns).max(axis=0) / 2).sum(axis=0).tolist() == [20, 5, 5, 5]

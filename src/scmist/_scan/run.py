@@ -14,12 +14,13 @@ from .._core.log import logger, silenced
 from .._core.observations import Observations
 from .._core.runner import Runner
 from .._genome.sites import Sites
-from .._stats.multiplicity import against_null, qvalues_of
+from .._stats.multiplicity import against_null
 from .design import Design, cells_of, make_design
 from .model.background import fit_background
-from .model.contrasts import Contrast
+from .model.contrasts import N_NULL, Contrast
+from .model.noise import cell_weights
 from .model.residuals import Calls
-from .model.settings import MAX_SITES, Settings
+from .model.settings import MAX_PERMUTATIONS, MAX_SITES, Settings
 from .model.stretch import FOUND, Plan, scan_stretch
 from .model.wave import is_one_locus
 from .stored import Scan, StoredScan
@@ -32,13 +33,13 @@ SAMPLE_CALLS = 1000
 """The calls of an average cell from which its genome-wide level is estimated, to about a tenth of a logit."""
 SAMPLE_SHARE, LARGE_SAMPLE = 0.02, 2**22
 """A large study gives this share of its calls, up to this number, which serves its shallow cells too."""
-NULL_CALLS = 2**26
-"""Small data gets as many shuffles as make this many calls, which steadies its q-values at little cost."""
-MIN_NULL, MAX_NULL = 7, 63
+NULL_WORK, SITE_WORK = 2**26, 10
+"""Small data gets as many shuffles as make this many calls, where a site costs as much as so many calls."""
+MIN_THOROUGH = 3
 
 
 @dataclass(frozen=True)
-class Stretch:
+class CallBlock:
     """Neighbouring sites, from site `first` of those that are scanned."""
 
     block: Block
@@ -48,7 +49,7 @@ class Stretch:
     """As in `Sites`."""
 
     @classmethod
-    def of(cls, source: Source, sites: Sites, first: int, stop: int) -> Stretch:
+    def of(cls, source: Source, sites: Sites, first: int, stop: int) -> CallBlock:
         """Return a handle on some sites, as far as they exist."""
         part = slice(max(first, 0), stop)
         return cls(source.block(sites.columns[part]), part.start, sites.start[part], sites.edges)
@@ -67,48 +68,61 @@ def run_scan(source: Source, design: Design, settings: Settings, runner: Runner)
     """Scan the sites of a design."""
     n_cells, n_sites = len(design.observations), len(design.sites.columns)
     sample, calls_per_site = _sample(source, design.genome, runner)
-    background = fit_background(sample, design.basis, adjust_global=settings.adjust_global)
-    if settings.adjust_global and design.key is not None and is_one_locus(sample):
+    # What sets cells apart in one locus is its signal, and neither their level nor their noise.
+    is_locus = design.key is not None and is_one_locus(sample)
+    if is_locus and settings.adjust_global:
         logger.warning("The sites are one locus, which cannot show a genome-wide wave. Changes are absolute.")
+    background = fit_background(sample, design.basis, adjust_global=settings.adjust_global and not is_locus)
+    weight = np.ones(n_cells) if is_locus or design.key is None else cell_weights(sample, background.shift)
     del sample
-    n_null = settings.n_permutations or _n_null(calls_per_site * n_sites, has_donors=bool(design.cells.donor.any()))
+    n_thorough = settings.n_permutations or _affordable(n_sites * (calls_per_site + SITE_WORK))
+    n_null = settings.n_permutations or max(n_thorough, N_NULL)
     contrasts = design.contrasts(background.depth, n_null, np.random.default_rng(settings.seed))
-    plan = Plan(settings, design.cells, background, contrasts)
+    _warn_of_few_nulls(design, contrasts, n_null)
+    plan = Plan(settings, design.cells, background, weight, contrasts, n_thorough)
 
     width = int(np.clip(BLOCK_ENTRIES // n_cells, MIN_WIDTH, MAX_WIDTH))
     cores = [(first, first + width) for first in range(0, n_sites, width)]
-    blocks = [(Stretch.of(source, design.sites, a - MAX_SITES, b + MAX_SITES), a, b) for a, b in cores]
-    found = _without_overlaps(np.concatenate(list(runner.map(_scan_block, blocks, plan, description="Scanning"))))
+    blocks = [(CallBlock.of(source, design.sites, a - MAX_SITES, b + MAX_SITES), a, b) for a, b in cores]
+    found = np.concatenate(list(runner.map(_scan_block, blocks, plan, description="Scanning")))
 
-    regions = found[found["design"] == 0]
-    pvalue, qvalue = np.empty((2, len(regions)))
-    for c, contrast in enumerate(contrasts):
-        own = regions["contrast"] == c
-        pvalue[own], qvalue[own] = _test(found[found["contrast"] == c], contrast)
-    return Scan(regions, pvalue, qvalue, background, [contrast.n_shuffles for contrast in contrasts])
+    tests = [_test(found[found["contrast"] == c], contrast) for c, contrast in enumerate(contrasts)]
+    regions, pvalue, qvalue = map(np.concatenate, zip(*tests, strict=True))
+    return Scan(regions, pvalue, qvalue, background, weight, contrasts)
 
 
-def _test(found: np.ndarray, contrast: Contrast) -> tuple[np.ndarray, np.ndarray]:
-    """Return the p-values and q-values of the regions in the real design of one contrast.
+def _test(found: np.ndarray, contrast: Contrast) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the regions in the real design of one contrast, with their p-values and q-values.
 
-    Donors' own trends agree by chance as often in a reversal as in the real design, and never in a shuffle.
+    The real design and its reversals compete for each window, as knockoffs do (Gimenez and Zou 2019). A shared trend
+    is won by the real one, and the donors' own trends by each alike. No shuffle would count those.
     """
-    score, design = found["score"].astype(float), found["design"]
-    real, is_reversal = score[design == 0], design > contrast.n_shuffles
-    pvalue, qvalue = against_null(real, score[(design > 0) & ~is_reversal], contrast.n_shuffles)
+    is_shuffle = (found["design"] > 0) & (found["design"] <= contrast.n_shuffles)
+    shuffled = _without_overlaps(found[is_shuffle], found["design"][is_shuffle])
+    winners = _without_overlaps(found[~is_shuffle], 0)
+    real, reversals = winners[winners["design"] == 0], winners[winners["design"] > 0]
+    pvalue, qvalue = against_null(real["score"], shuffled["score"].repeat(shuffled["count"]), contrast.n_shuffles)
     if contrast.n_reversals:
-        by_chance = np.count_nonzero(is_reversal) - np.searchsorted(np.sort(score[is_reversal]), real)
-        qvalue = np.maximum(qvalue, qvalues_of(real, by_chance / contrast.n_reversals))
-    return pvalue, qvalue
+        null_scores = reversals["score"].repeat(reversals["count"])
+        qvalue = np.maximum(qvalue, against_null(real["score"], null_scores, contrast.n_reversals)[1])
+    return real, pvalue, qvalue
 
 
-def _n_null(n_calls: float, *, has_donors: bool) -> int:
-    """Return one less than a power of two, so that the designs fill the processor's vectors.
+def _warn_of_few_nulls(design: Design, contrasts: list[Contrast], n_null: int) -> None:
+    """Say how many regions it takes to reach q = 0.05, where the donors or cells allow too few null designs for one."""
+    for label, contrast in zip(design.labels, contrasts, strict=True):
+        fewest = min(contrast.n_shuffles, contrast.n_reversals or n_null)
+        if fewest < min(n_null, 20):
+            logger.warning(
+                "There are few replicates for %r, so a region reaches q = 0.05 only if at least %d stand out.",
+                label,
+                np.ceil(20 / fewest),
+            )
 
-    Regions that follow a few donors by chance have high scores, so their number needs more shuffles.
-    """
-    n_designs = 2 ** int(np.log2(max(NULL_CALLS / n_calls, 1)))
-    return int(np.clip(n_designs - 1, 2 * MIN_NULL + 1 if has_donors else MIN_NULL, MAX_NULL))
+
+def _affordable(work: float) -> int:
+    """Return a number of shuffles: one less than a power of two, so that the designs fill the processor's vectors."""
+    return int(np.clip(2 ** int(np.log2(NULL_WORK / work)) - 1, MIN_THOROUGH, MAX_PERMUTATIONS))
 
 
 def _sample(source: Source, sites: Sites, runner: Runner) -> tuple[list[Calls], float]:
@@ -118,8 +132,8 @@ def _sample(source: Source, sites: Sites, runner: Runner) -> tuple[list[Calls], 
     width = SAMPLE_CALLS // SAMPLE_STRETCHES + 1
     while True:
         stops = np.minimum(edges[:-1] + width, edges[1:])
-        stretches = [Stretch.of(source, sites, a, b) for a, b in zip(edges[:-1], stops, strict=True)]
-        sample = [calls for calls, _ in runner.map(Stretch.read, stretches, description="Sampling") if len(calls.cell)]
+        blocks = [CallBlock.of(source, sites, a, b) for a, b in zip(edges[:-1], stops, strict=True)]
+        sample = [calls for calls, _ in runner.map(CallBlock.read, blocks, description="Sampling") if len(calls.cell)]
         n_calls, n_read = sum(len(calls.cell) for calls in sample), (stops - edges[:-1]).sum()
         if n_read == n_sites and not n_calls:
             raise ValueError("No cell that is scanned has a call at any site.")
@@ -129,10 +143,10 @@ def _sample(source: Source, sites: Sites, runner: Runner) -> tuple[list[Calls], 
         width = int(width * min(1.2 * wanted / max(n_calls, 1), 256))
 
 
-def _scan_block(block: tuple[Stretch, int, int], plan: Plan) -> np.ndarray:
+def _scan_block(block: tuple[CallBlock, int, int], plan: Plan) -> np.ndarray:
     """Return what is found in a stretch and reaches into its core."""
-    stretch, first, stop = block
-    calls, sites = stretch.read()
+    padded, first, stop = block
+    calls, sites = padded.read()
     if len(sites) == 0:
         return np.empty(0, FOUND)
     found = scan_stretch(calls, plan)
@@ -140,16 +154,13 @@ def _scan_block(block: tuple[Stretch, int, int], plan: Plan) -> np.ndarray:
     return found[(found["stop"] > first) & (found["first"] < stop)]
 
 
-def _without_overlaps(found: np.ndarray) -> np.ndarray:
-    """Of the windows that two blocks found at their border, keep the better."""
-    found = found[np.lexsort([found["first"], found["design"], found["contrast"]])]
-    while True:
-        earlier, later = found[:-1], found[1:]
-        alike = (earlier["contrast"] == later["contrast"]) & (earlier["design"] == later["design"])
-        clashes = np.flatnonzero(alike & (later["first"] < earlier["stop"]))
-        if len(clashes) == 0:
-            return found
-        found = np.delete(found, clashes + (later["score"][clashes] <= earlier["score"][clashes]))
+def _without_overlaps(found: np.ndarray, contest: np.ndarray | int) -> np.ndarray:
+    """Of the windows of one `contest` that overlap, as at the border of two blocks, keep the best. Nulls win ties."""
+    first, stop = (found[name] + (np.asarray(contest, np.int64) << 32) for name in ("first", "stop"))
+    kept, score = np.lexsort([-found["design"], first]), found["score"]
+    while len(clashes := np.flatnonzero(first[kept[1:]] < stop[kept[:-1]])):
+        kept = np.delete(kept, clashes + (score[kept[clashes + 1]] <= score[kept[clashes]]))
+    return found[kept]
 
 
 class ScanAgain:

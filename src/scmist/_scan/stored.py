@@ -17,6 +17,7 @@ from .._genome.sites import located
 from .._genome.stored import StoredRegions, best_first
 from .design import Design
 from .model.background import Background
+from .model.contrasts import Contrast
 from .model.settings import Settings
 
 TOOL = "scan"
@@ -31,13 +32,13 @@ class Scan:
     pvalue: np.ndarray
     qvalue: np.ndarray
     background: Background
-    n_null: list[int]
-    """The shuffles of each contrast."""
+    cell_weight: np.ndarray
+    contrasts: list[Contrast]
 
 
 def claim(adata: AnnData, key: str, design: Design) -> None:
     """Refuse a scan that would overwrite something else."""
-    claim_slots(adata, key, TOOL, obs=["shift", "status", *_compared(design.observations)], var=["selected"])
+    claim_slots(adata, key, TOOL, obs=["shift", "status", "weight", *_compared(design.observations)], var=["selected"])
 
 
 def region_table(adata: AnnData, design: Design, scan: Scan) -> pd.DataFrame:
@@ -78,11 +79,13 @@ def write_scan(
         "contrasts": design.labels,
         "signed": design.key is not None,
         "settings": {name: value for name, value in asdict(settings).items() if value is not None},
-        "n_permutations": scan.n_null,
+        "n_permutations": [contrast.n_shuffles for contrast in scan.contrasts],
+        "n_reversals": [contrast.n_reversals for contrast in scan.contrasts],
         "n_sites": len(design.sites.columns),
         "converged": scan.background.converged,
     }
-    obs = {"shift": observations.as_column(scan.background.shift)} | _compared(observations) | observations.as_slots()
+    obs = {"shift": observations.as_column(scan.background.shift)} | _compared(observations)
+    obs |= observations.as_slots(scan.cell_weight)
     var = {} if design.sites is design.genome else {"selected": np.isin(np.arange(adata.n_vars), design.sites.columns)}
     write_result(adata, key, TOOL, Result(record, obs=obs, var=var, table=table.set_axis(table.index.astype(str))))
     if not scan.background.converged:

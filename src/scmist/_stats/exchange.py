@@ -5,13 +5,17 @@ donors, and the rest moves within each. `donor` numbers the donors from 0, and i
 """
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from math import lgamma
 
 import numpy as np
 from scipy.stats import rankdata
 
 N_TIME_WINDOWS = 40
+MAX_OVERLAP = 0.7
+"""A null design that shares more of its variance with the real one, or with an earlier null, is no further null."""
+MAX_MISSES = 200
+"""So many such draws in a row show that no further null is left."""
 
 
 def within(strata: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -75,11 +79,33 @@ def shuffled_columns(columns: np.ndarray, donor: np.ndarray, rng: np.random.Gene
     return (columns - means[donor])[within(donor, rng)] + rng.permutation(means)[donor]
 
 
+def reversed_columns(columns: np.ndarray, donor: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Give the centred columns of a design a random sign in each donor, as the wild cluster bootstrap does."""
+    return columns * rng.choice([-1, 1], (donor.max() + 1, 1))[donor]
+
+
+def distinct_designs(real: np.ndarray, draw: Callable[[], np.ndarray], weight: np.ndarray, n: int) -> list[np.ndarray]:
+    """Return up to `n` draws whose first columns are unlike that of `real` and of each other, under the `weight`s.
+
+    All designs are centred. One that has no variance left is passed over.
+    """
+    variance, firsts = weight @ real[:, 0] ** 2, np.empty((n + 1, len(real)), np.float32)
+    firsts[0], misses = real[:, 0], 0
+    designs: list[np.ndarray] = []
+    while len(designs) < n and misses < MAX_MISSES:
+        null = draw()
+        own = weight @ null[:, 0] ** 2
+        shared = np.square(firsts[: len(designs) + 1] @ (weight * null[:, 0]).astype(np.float32)).max()
+        misses += 1
+        if own > variance / 2 and shared < MAX_OVERLAP * own * variance:
+            designs.append(null)
+            firsts[len(designs)], misses = null[:, 0], 0
+    return designs
+
+
 def donor_means(columns: np.ndarray, donor: np.ndarray) -> np.ndarray:
     """Return (donors, columns)."""
-    sums = np.zeros((donor.max() + 1, columns.shape[1]))
-    np.add.at(sums, donor, columns)
-    return sums / np.bincount(donor)[:, None]
+    return np.column_stack([np.bincount(donor, column) for column in columns.T]) / np.bincount(donor)[:, None]
 
 
 def _units(values: np.ndarray, donor: np.ndarray | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

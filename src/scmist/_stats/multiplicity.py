@@ -60,12 +60,6 @@ def against_null(scores: np.ndarray, null_scores: np.ndarray, n_null: int) -> tu
     """
     exceeding = 1.0 + len(null_scores) - np.searchsorted(np.sort(null_scores), scores)
     pvalue = exceeding / (max(len(null_scores), n_null) + 1)
-    return pvalue, np.maximum(qvalues_of(scores, exceeding / n_null), pvalue)
-
-
-def qvalues_of(scores: np.ndarray, by_chance: np.ndarray) -> np.ndarray:
-    """Return each region's q-value, given how many regions are expected to be at least as high by chance."""
-    order = np.argsort(scores)
-    qvalue = np.empty(len(scores))
-    qvalue[order] = np.minimum.accumulate(by_chance[order] / np.arange(len(scores), 0, -1)).clip(max=1)
-    return qvalue
+    order, qvalue = np.argsort(scores), np.empty(len(scores))
+    qvalue[order] = np.minimum.accumulate(exceeding[order] / n_null / np.arange(len(scores), 0, -1))
+    return pvalue, qvalue.clip(pvalue, 1)

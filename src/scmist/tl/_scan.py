@@ -71,8 +71,8 @@ def scan(
     covariates
         Columns of `obs` to allow for, such as the plate.
     sample_key
-        The column of `obs` that names each cell's donor or embryo. A region that differs only between them is then
-        not called.
+        The column of `obs` that names each cell's donor or embryo. A region that differs only between them, or
+        in which their trends disagree, is then not called.
     adjust_global
         Whether to measure change beyond each cell's genome-wide level. Without, a genome-wide wave is found everywhere.
         Data of one locus cannot show a wave, so change there is absolute.
@@ -86,7 +86,8 @@ def scan(
     max_width
         The most base pairs in a region. A longer one is found in pieces.
     n_permutations
-        The shuffles behind the q-values. By default from 7 to 63, with more for small data.
+        The shuffles behind the q-values. By default 31, and up to 1,000 for small data. No q-value is below 1 over this
+        number times the regions that pass.
     modality
         The modality of a MuData to scan. Columns may come from another, as in ``"rna:dpt_pseudotime"``.
     methylated_layer, total_layer
@@ -118,6 +119,8 @@ def scan(
         The settings.
     ``obs["scan_shift"]``
         Each scanned cell's genome-wide level, in logits from the average.
+    ``obs["scan_weight"]``, ``obs["scan_status"]``
+        What each cell counts for, which is less than 1 if it is noisier than most, and why any was left out.
     ``obs["scan_pseudotime"]`` or ``obs["scan_group"]``
         What the cells were compared by.
 

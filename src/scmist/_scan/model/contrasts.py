@@ -1,12 +1,11 @@
 """What cells are compared by, as columns, beside null versions of the same columns that no region can follow."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from scipy.stats import rankdata
 
-from ..._stats.exchange import donor_means, shuffled_columns
+from ..._stats.exchange import distinct_designs, donor_means, reversed_columns, shuffled_columns
 
 N_COSINES = 4
 CHANGE_SD = 0.12
@@ -15,12 +14,10 @@ DIFFERENCE_SD = 0.3
 """The prior spread of a difference between groups."""
 N_STAGES = 5
 """A change along time is reported between the highest and the lowest of this many stages of equally many cells."""
-MAX_LIKENESS = 0.7
-"""A shuffle that is more like the real design than this, or like an earlier shuffle, is no further null."""
-TRIES_PER_NULL = 10
-MAX_REVERSALS = 4
-MIN_WITHIN = 0.7
-"""The share of the design's variance that lies within donors, from which they count as crossed with it."""
+MIN_WITHIN = 0.1
+"""The share of the design's variance that lies within donors, from which their own trends could pass for it."""
+N_NULL = 31
+"""The null designs that let a lone region reach q < 0.05. With the real one, they fill the processor's vectors."""
 
 
 class Cells(NamedTuple):
@@ -33,7 +30,7 @@ class Cells(NamedTuple):
 
 
 class Contrast(NamedTuple):
-    """Columns whose coefficients have a standard normal prior."""
+    """Regressors whose coefficients have a standard normal prior."""
 
     columns: np.ndarray
     """(cells, terms, designs). The first design is the real one."""
@@ -41,13 +38,13 @@ class Contrast(NamedTuple):
     """The variance of each term over the cells, the same in every design."""
     stages: np.ndarray | None
     """(stages, terms): the real columns' means among the cells whose levels are compared. None for variable regions."""
-    n_reversals: int = 0
-    """The last designs are the real one reversed in some donors. Unlike shuffles, they keep the donors' own trends."""
+    n_shuffles: int
+    """The designs that follow the real one. Any others are the real one reversed in some donors."""
 
     @property
-    def n_shuffles(self) -> int:
-        """The designs that follow the real one."""
-        return self.columns.shape[2] - 1 - self.n_reversals
+    def n_reversals(self) -> int:
+        """The last designs. Unlike shuffles, they keep the donors' own trends."""
+        return self.columns.shape[2] - 1 - self.n_shuffles
 
 
 def time_basis(time: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -64,7 +61,7 @@ def group_basis(member: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def compare(
     basis: np.ndarray, stage: np.ndarray, cells: Cells, depth: np.ndarray, n_null: int, rng: np.random.Generator
 ) -> Contrast:
-    """Return the part of `basis` that the covariates leave, with up to `n_null` shuffles and some reversals of it."""
+    """Return the part of `basis` that the covariates leave, with up to `n_null` shuffles and any reversals of it."""
     weight = depth / depth.sum()
     known = np.column_stack([np.ones(len(depth)), cells.covariates])
     solver = np.linalg.pinv(known * np.sqrt(weight)[:, None]) * np.sqrt(weight)
@@ -76,51 +73,26 @@ def compare(
 
     real, spread, rotation = principal(basis)
     kept = spread > 1e-6 * basis.var(axis=0).max()
-    designs, spread = [real[:, kept]], spread[kept]
-    pattern = principal(_thinned(basis, stage, cells.donor, depth, rng))[0][:, kept]
-
-    def add_nulls(draw: Callable[[], np.ndarray], n: int) -> int:
-        before = len(designs)
-        for _ in range(TRIES_PER_NULL * n if kept.any() else 0):
-            null, null_spread, _ = principal(draw())
-            null *= np.sqrt(spread / np.maximum(null_spread, 1e-6 * spread))
-            likeness = np.square(np.hstack(designs).T * weight @ null).reshape(len(designs), -1).sum(axis=1)
-            if null_spread[0] > 1e-6 * spread[0] and likeness.max() < MAX_LIKENESS * np.square(spread).sum():
-                designs.append(null)
-            if len(designs) == before + n:
-                break
-        return len(designs) - before
-
-    add_nulls(lambda: shuffled_columns(pattern, cells.donor, rng), n_null)
-    within, n_donors = designs[0] - donor_means(designs[0], cells.donor)[cells.donor], cells.donor.max() + 1
-    is_crossed = n_donors > 1 and (weight @ within**2).sum() > MIN_WITHIN * spread.sum()
-    n_reversals = add_nulls(
-        lambda: within * rng.choice([-1, 1], (n_donors, 1))[cells.donor], MAX_REVERSALS * is_crossed
-    )
+    real, spread, donor = real[:, kept], spread[kept], cells.donor
     stages = np.array([basis[stage == s].mean(axis=0) for s in np.unique(stage)]) @ rotation[:, kept]
-    return Contrast(np.stack(designs, axis=2).astype(np.float32, order="C"), spread, stages, n_reversals)
+    if not kept.any():
+        return Contrast(real[..., None], spread, stages, 0)
 
+    def like_real(columns: np.ndarray) -> np.ndarray:
+        null, own, _ = principal(columns)
+        return null * np.sqrt(spread / np.maximum(own, 1e-6 * spread))
 
-def _thinned(
-    basis: np.ndarray, stage: np.ndarray, donor: np.ndarray, depth: np.ndarray, rng: np.random.Generator
-) -> np.ndarray:
-    """Move cells out of the lesser of two groups, until as many average cells would have the group's calls.
-
-    Few cells of a shallow group cover a window, and their mean is far from normal. Its shuffles must share that.
-    """
-    if len(np.unique(stage)) != 2:
-        return basis
-    member = stage == stage[0]
-    member = member if 2 * depth[member].sum() < depth.sum() else ~member
-    n_surplus = member.sum() - int(np.ceil(depth[member].sum() / depth.mean()))
-    # A donor that lies in one group is shuffled as a whole, and must stay whole.
-    movable = np.flatnonzero(member & np.isin(donor, donor[~member]))
-    thinned = basis.copy()
-    thinned[rng.permutation(movable)[: max(n_surplus, 0)]] = basis[~member][0]
-    return thinned
+    shuffles = distinct_designs(real, lambda: like_real(shuffled_columns(real, donor, rng)), weight, n_null)
+    reversals = []
+    if donor.any() and weight @ (real - donor_means(real, donor)[donor])[:, 0] ** 2 > MIN_WITHIN * spread[0]:
+        reversals = distinct_designs(real, lambda: like_real(reversed_columns(real, donor, rng)), weight, N_NULL)
+        if not reversals:  # One donor holds nearly all of the design. The others must still bear it out.
+            is_main = donor == np.bincount(donor, weight * real[:, 0] ** 2).argmax()
+            reversals = [like_real(np.where(is_main[:, None], real, -real))]
+    return Contrast(np.stack([real, *shuffles, *reversals], axis=2, dtype=np.float32), spread, stages, len(shuffles))
 
 
 def variability(n_cells: int, n_null: int, rng: np.random.Generator) -> Contrast:
     """Return the design that adds up the cells' excess agreement, and null designs that give each a random sign."""
     signs = np.column_stack([np.ones(n_cells), rng.choice([-1, 1], (n_cells, n_null))])
-    return Contrast(signs[:, None, :].astype(np.float32, order="C"), np.ones(1), None)
+    return Contrast(signs[:, None, :].astype(np.float32, order="C"), np.ones(1), None, n_null)

@@ -14,6 +14,8 @@ SIZES = np.unique(np.rint(MAX_SITES / np.sqrt(2) ** np.arange(19)).astype(np.int
 STEPS_PER_WINDOW = 3
 MIN_SCORE = 3.0
 """Twice the log Bayes factor, by running sums, that makes a window worth judging by its cells."""
+HIGH_SCORE = 10.0
+"""Null windows below this are so many that a few designs show their number. Those above it are sought in all."""
 VARIABLE_SHARE = 0.01
 """The prior share of windows that vary between cells. Its inverse is the most that agreement adds to a Bayes factor."""
 VARIANCE_PRIOR = 0.01
@@ -45,12 +47,20 @@ def running(values: np.ndarray) -> np.ndarray:
 def project(calls: Calls, values: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """Return the running sums over the sites of each call's value times its cell's row of `columns`."""
     width = columns.shape[1]
-    sums, current = np.zeros((len(calls.position) + 1, width), np.float32), np.zeros(width, np.float32)
+    sums = np.zeros((len(calls.position) + 1, width), np.float32)
+    current = sums[0].copy()
     for site in range(len(calls.position)):
-        for i in range(np.uint64(calls.pointers[site]), np.uint64(calls.pointers[site + 1])):
-            cell, value = calls.cell[i], values[i]
+        first, stop = calls.pointers[site], calls.pointers[site + 1]
+        # Four calls at a time save most of the stores.
+        for i in range(first, stop - 3, 4):
+            a, b, c, d = calls.cell[i], calls.cell[i + 1], calls.cell[i + 2], calls.cell[i + 3]
+            u, v, w, x = values[i], values[i + 1], values[i + 2], values[i + 3]
             for j in range(width):
-                current[j] += value * columns[cell, j]
+                current[j] += u * columns[a, j] + v * columns[b, j] + w * columns[c, j] + x * columns[d, j]
+        for i in range(stop - (stop - first) % 4, stop):
+            a, u = calls.cell[i], values[i]
+            for j in range(width):
+                current[j] += u * columns[a, j]
         for j in range(width):
             sums[site + 1, j] = current[j]
     return sums
@@ -64,25 +74,19 @@ def reach_of(position: np.ndarray, settings: Settings) -> np.ndarray:
     return np.minimum(np.minimum(breaks[np.searchsorted(breaks, sites, side="right")], by_width), sites + MAX_SITES)
 
 
-def first_windows(reach: np.ndarray, min_sites: int) -> np.ndarray:
-    """Return the first site and the stop of windows of all `SIZES`, cut short where they would reach too far."""
-    spans, shorter = [], min_sites - 1
-    for size in np.union1d(SIZES[min_sites < SIZES], min_sites):
-        first = np.arange(0, len(reach), max(1, size // STEPS_PER_WINDOW))
-        stop = np.minimum(first + size, reach[first])
-        spans.append(np.column_stack([first, stop])[stop - first > shorter])
-        shorter = size
-    return np.concatenate(spans)
+def best_windows(
+    tracks: Tracks, reach: np.ndarray, min_sites: int, stands_for: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the spans and the designs of the windows that stand out, and how many windows each stands for.
 
-
-def best_windows(tracks: Tracks, spans: np.ndarray, reach: np.ndarray, min_sites: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return the spans and the designs of the windows that stand out, starting from those in `spans`."""
-    scores = _score_all(tracks, spans)
-    passed = np.flatnonzero(scores > MIN_SCORE)
-    windows, designs = np.divmod(passed[np.argsort(-scores.ravel()[passed])], scores.shape[1])
-    spans = spans[windows]
+    One below `HIGH_SCORE` stands for those of as many designs as its own design `stands_for`, which may be none.
+    """
+    floors = np.where(stands_for, MIN_SCORE, HIGH_SCORE).astype(np.float32)
+    passed = _score_all(tracks, np.union1d(SIZES[min_sites < SIZES], min_sites), reach, floors)
+    passed = passed[np.argsort(-passed[:, 3])]
+    spans, designs = passed[:, :2].astype(np.int64), passed[:, 2].astype(np.int64)
     kept = _claim(tracks, spans, designs, reach, min_sites)
-    return spans[kept], designs[kept]
+    return spans[kept], designs[kept], np.where(passed[kept, 3] > HIGH_SCORE, 1, stands_for[designs[kept]])
 
 
 @inlined
@@ -128,19 +132,41 @@ def _square(tracks: Tracks, first: int, stop: int, lane: np.uint64) -> float:
 
 
 @kernel
-def _score_all(tracks: Tracks, spans: np.ndarray) -> np.ndarray:
-    n_terms = len(tracks.spread)
-    n_designs = tracks.projection.shape[1] // n_terms
-    scores, gains = np.empty((len(spans), n_designs), np.float32), np.empty(n_terms, np.float32)
-    for window in range(len(spans)):
-        first, stop = spans[window, 0], spans[window, 1]
-        constant = _weigh(tracks, first, stop, gains)
+def _score_all(tracks: Tracks, sizes: np.ndarray, reach: np.ndarray, floors: np.ndarray) -> np.ndarray:
+    """Return the first site, the stop, the design and the score of each window that passes its design's floor.
+
+    Windows are cut short where they would reach too far.
+    """
+    n_designs, steps = len(floors), np.maximum(sizes // STEPS_PER_WINDOW, 1)
+    scores, gains = np.empty(n_designs, np.float32), np.empty(len(tracks.spread), np.float32)
+    due = np.zeros(len(sizes), np.int64)
+    passed: list[float] = []
+    for first in range(len(reach)):
+        for s in range(len(sizes)):
+            if first < due[s]:
+                continue
+            due[s], stop = first + steps[s], min(first + sizes[s], reach[first])
+            is_new = stop - first > (sizes[s - 1] if s else sizes[0] - 1)
+            if is_new and _passes(tracks, first, stop, floors, gains, scores):
+                for design in range(n_designs):
+                    if scores[design] > floors[design]:
+                        passed.extend((float(first), float(stop), float(design), np.float64(scores[design])))
+    return np.array(passed).reshape(-1, 4)
+
+
+@inlined
+def _passes(tracks: Tracks, first: int, stop: int, floors: np.ndarray, gains: np.ndarray, scores: np.ndarray) -> bool:
+    """Fill in a window's score in every design, and return whether any passes its floor."""
+    constant, n_designs, n_passed = _weigh(tracks, first, stop, gains), len(floors), 0
+    for design in range(n_designs):
+        scores[design] = constant
+    for k in range(len(gains)):
+        gain = gains[k]
         for design in range(n_designs):
-            scores[window, design] = constant
-        for k in range(n_terms):
-            for design in range(n_designs):
-                scores[window, design] += gains[k] * _square(tracks, first, stop, np.uint64(k * n_designs + design))
-    return scores
+            scores[design] += gain * _square(tracks, first, stop, np.uint64(k * n_designs + design))
+    for design in range(n_designs):
+        n_passed += scores[design] > floors[design]
+    return n_passed > 0
 
 
 @inlined

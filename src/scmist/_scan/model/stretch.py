@@ -8,19 +8,22 @@ import numpy as np
 from .agreement import agreement_of, agreement_within
 from .background import Background
 from .contrasts import Cells, Contrast
-from .evidence import agreement_scores, bayes_factors, by_window, explained, nuisance_columns, window_of
+from .evidence import agreement_scores, bayes_factors, explained, nuisance_columns
 from .residuals import Calls, Residuals, residuals_of, site_sums
-from .search import Tracks, best_windows, first_windows, project, reach_of, running, variability_bonus
+from .search import Tracks, best_windows, project, reach_of, running, variability_bonus
 from .settings import Settings
-from .windows import Columns, Windows, sum_by_cell
+from .windows import Regressors, Windows, by_window, sum_by_cell, window_of
 
 FOUND = np.dtype(
     [
-        *((name, np.int32) for name in ("contrast", "design", "first", "stop", "n_sites", "n_cells")),
+        *((name, np.int32) for name in ("contrast", "design", "first", "stop", "n_sites", "n_cells", "count")),
         *((name, np.float32) for name in ("score", "level", "difference")),
     ]
 )
-"""A window that has more evidence for it than against, in the real design 0 or in a null one."""
+"""A window that has more evidence for it than against, in the real design 0 or in a null one.
+
+It stands for `count` windows of the null.
+"""
 BATCH_ENTRIES = 2**21
 MARGIN = 1.5
 """The multiple of the usual agreement that a variable region passes. With enough cells, none has just the usual."""
@@ -33,7 +36,15 @@ class Plan:
     settings: Settings
     cells: Cells
     background: Background
+    cell_weight: np.ndarray
     contrasts: list[Contrast]
+    n_thorough: int
+    """The shuffles, and the reversals, in which windows of low scores are sought too."""
+
+    def stands_for(self, contrast: Contrast) -> np.ndarray:
+        """Return the number of designs that each design's windows of low scores stand for."""
+        sizes = 1, contrast.n_shuffles, contrast.n_reversals
+        return np.concatenate([np.bincount(np.arange(n) % self.n_thorough, minlength=n) for n in sizes])
 
 
 def scan_stretch(calls: Calls, plan: Plan) -> np.ndarray:
@@ -49,15 +60,14 @@ def scan_stretch(calls: Calls, plan: Plan) -> np.ndarray:
         values = agreement.weight * residuals.value
         variance = running(site_sums(calls.pointers, agreement.weight * residuals.variance))
 
-    reach, min_sites = reach_of(calls.position, plan.settings), plan.settings.min_sites
-    starts, found = first_windows(reach, min_sites), [np.empty(0, FOUND)]
+    reach, found = reach_of(calls.position, plan.settings), [np.empty(0, FOUND)]
     for c, contrast in enumerate(plan.contrasts):
         projection = project(calls, values, contrast.columns.reshape(len(contrast.columns), -1))
         tracks = Tracks(projection, weight, variance, excess, excess_variance, contrast.spread, is_agreement)
-        spans, designs = best_windows(tracks, starts, reach, min_sites)
+        spans, designs, counts = best_windows(tracks, reach, plan.settings.min_sites, plan.stands_for(contrast))
         for batch in _batches(calls, spans, plan):
             rows = _judge(calls, residuals, spans[batch], designs[batch], contrast, plan)
-            rows["contrast"] = c
+            rows["contrast"], rows["count"] = c, counts[batch]
             if not is_agreement:
                 rows["score"] += variability_bonus(tracks, spans[batch])
             found.append(rows[rows["score"] > 0])
@@ -69,9 +79,7 @@ def _batches(calls: Calls, spans: np.ndarray, plan: Plan) -> Iterator[np.ndarray
     n_cells, n_covariates = plan.cells.covariates.shape
     width = n_covariates + len(plan.contrasts[0].spread) + 3
     order = np.argsort(spans[:, 0], kind="stable")
-    entries = np.diff(calls.pointers[spans[order]]).ravel().clip(max=n_cells) + width * (
-        width + 2 * plan.cells.donor.max()
-    )
+    entries = np.diff(calls.pointers[spans[order]]).ravel().clip(max=n_cells) + width * (width + plan.cells.donor.max())
     batch = np.cumsum(entries) // BATCH_ENTRIES
     return (order[batch == b] for b in np.unique(batch))
 
@@ -80,13 +88,13 @@ def _judge(
     calls: Calls, residuals: Residuals, spans: np.ndarray, designs: np.ndarray, contrast: Contrast, plan: Plan
 ) -> np.ndarray:
     donor, background = plan.cells.donor, plan.background
-    windows = sum_by_cell(calls, residuals, spans, len(donor))
+    windows = sum_by_cell(calls, residuals, spans, plan.cell_weight)
     nuisance, terms = nuisance_columns(background.shift, plan.cells.covariates), contrast.columns.transpose(2, 0, 1)
     rows = np.zeros(len(spans), FOUND)
     rows["design"], (rows["first"], rows["stop"]), rows["n_sites"] = designs, spans.T, spans[:, 1] - spans[:, 0]
     rows["n_cells"], rows["level"] = np.diff(windows.pointers), windows.level
     if contrast.stages is None:
-        fitted = explained(windows, Columns(nuisance, terms[..., :0].copy(), designs), donor)
+        fitted = explained(windows, Regressors(nuisance, terms[..., :0].copy(), designs), donor)
         observed, expected = agreement_within(
             calls, residuals, background.usual, spans, windows.pointers, windows.cell, fitted, len(donor)
         )
@@ -95,7 +103,7 @@ def _judge(
         rows["score"] = np.where(is_slight, 0, agreement_scores(windows, signs * (observed - expected)))
         rows["difference"] = _spread(windows, windows.residual - fitted)
     else:
-        rows["score"], coefficients = bayes_factors(windows, Columns(nuisance, terms.copy(), designs), donor)
+        rows["score"], coefficients = bayes_factors(windows, Regressors(nuisance, terms.copy(), designs), donor)
         rows["difference"] = _change(coefficients @ contrast.stages.T)
     return rows
 

@@ -5,13 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._core.jit import inlined, kernel
+from ..._stats.dispersion import level_variance
 from .agreement import CORRELATION
 from .residuals import Calls, Residuals
 
-PRIOR_PAIRS = 1.0
-"""The weight of the typical `CORRELATION` in a window's own, in squared residuals: that of about a dozen pairs."""
-MIN_CORRELATION = 0.05
-"""Keeps a few deep cells from outweighing all others."""
+PRIOR_PAIRS = 8.0
+"""The weight of the typical `CORRELATION` in a window's own, in squared residuals: that of about a hundred pairs."""
 
 _COUNT, _RESIDUAL, _SQUARE, _VARIANCE = range(4)
 
@@ -32,7 +31,7 @@ class Windows(NamedTuple):
     """For each window, the mean variance of its calls."""
 
 
-class Columns(NamedTuple):
+class Regressors(NamedTuple):
     """The columns of each window's regression."""
 
     nuisance: np.ndarray
@@ -43,10 +42,20 @@ class Columns(NamedTuple):
     """Of each window."""
 
 
+def window_of(windows: Windows) -> np.ndarray:
+    """Return the window of each entry."""
+    return np.repeat(np.arange(len(windows.level)), np.diff(windows.pointers))
+
+
+def by_window(windows: Windows, values: np.ndarray) -> np.ndarray:
+    """Add up the entries of each window."""
+    return np.add.reduceat(values, windows.pointers[:-1]).astype(np.float64)
+
+
 @kernel
-def sum_by_cell(calls: Calls, residuals: Residuals, spans: np.ndarray, n_cells: int) -> Windows:
+def sum_by_cell(calls: Calls, residuals: Residuals, spans: np.ndarray, cell_weight: np.ndarray) -> Windows:
     """Return the cells of each window."""
-    room = 0
+    room, n_cells = 0, len(cell_weight)
     for window in range(len(spans)):
         room += min(calls.pointers[spans[window, 1]] - calls.pointers[spans[window, 0]], n_cells)
     pointers, cells = np.zeros(len(spans) + 1, np.int64), np.empty(room + 1, np.uint32)
@@ -71,7 +80,8 @@ def sum_by_cell(calls: Calls, residuals: Residuals, spans: np.ndarray, n_cells: 
             cell = cells[j]
             count = sums[cell, _COUNT]
             residual[j] = sums[cell, _RESIDUAL] / count
-            precision[j] = count * count / (sums[cell, _VARIANCE] * (one + (count - one) * correlation))
+            spread = sums[cell, _VARIANCE] / count * level_variance(one / count, correlation)
+            precision[j] = cell_weight[cell] / spread
             sums[cell, _COUNT] = sums[cell, _RESIDUAL] = sums[cell, _SQUARE] = sums[cell, _VARIANCE] = 0
         pointers[window + 1], level[window], variance[window] = n, levels / (stop - first), variances / (stop - first)
     return Windows(pointers, cells[:n], residual[:n], precision[:n], level, variance)
@@ -85,11 +95,11 @@ def _correlation(sums: np.ndarray, cells: np.ndarray, first: np.uint64, stop: np
         share, own = np.float32(1) / sums[cells[j], _COUNT], sums[cells[j], _SQUARE]
         products += share * (sums[cells[j], _RESIDUAL] ** 2 - own)
         squares += own - share * own
-    return max(products / squares, np.float32(MIN_CORRELATION))
+    return max(products / squares, np.float32(0))
 
 
 @inlined
-def _gather(windows: Windows, columns: Columns, window: int, rows: np.ndarray) -> np.uint64:
+def _gather(windows: Windows, columns: Regressors, window: int, rows: np.ndarray) -> np.uint64:
     """Fill `rows` with a window's nuisance columns, terms and residuals, and return the number of its cells."""
     first, design = np.uint64(windows.pointers[window]), np.uint64(columns.design[window])
     n, n_nuisance = np.uint64(windows.pointers[window + 1]) - first, columns.nuisance.shape[1]
@@ -105,13 +115,11 @@ def _gather(windows: Windows, columns: Columns, window: int, rows: np.ndarray) -
 
 
 @kernel
-def moments(windows: Windows, columns: Columns, donor: np.ndarray, n_donors: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return each window's weighted products of the columns, with the residual last, and their sums by donor.
-
-    The sums are (windows, 2, donors, columns): of the columns themselves, and of the columns times the first term.
-    """
+def moments(windows: Windows, columns: Regressors, donor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return each window's weighted products of the columns, with the residual last, and the columns' sums by donor."""
     n_windows, width = len(columns.design), columns.nuisance.shape[1] + columns.terms.shape[2] + 1
-    products, by_donor = np.zeros((n_windows, width, width)), np.zeros((n_windows, 2, n_donors, width))
+    n_donors = donor.max() + 1 if donor.any() else 0
+    products, by_donor = np.zeros((n_windows, width, width)), np.zeros((n_windows, n_donors, width))
     rows = np.empty((width, len(donor)), np.float32)
     for window in range(n_windows):
         first, n = np.uint64(windows.pointers[window]), _gather(windows, columns, window, rows)
@@ -123,19 +131,17 @@ def moments(windows: Windows, columns: Columns, donor: np.ndarray, n_donors: int
                 products[window, a, b] = products[window, b, a] = product
         for j in range(n if n_donors else np.uint64(0)):
             own, weight = donor[windows.cell[first + j]], np.float64(windows.precision[first + j])
-            term = rows[columns.nuisance.shape[1], j]
             for a in range(width):
-                by_donor[window, 0, own, a] += weight * rows[a, j]
-                by_donor[window, 1, own, a] += weight * rows[a, j] * term
+                by_donor[window, own, a] += weight * rows[a, j]
     return products, by_donor
 
 
 @kernel
 def misfits(
-    windows: Windows, columns: Columns, coefficients: np.ndarray, centres: np.ndarray
+    windows: Windows, columns: Regressors, coefficients: np.ndarray, centres: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return each entry's residual from its window's regression, and its squared distance from the terms' `centres`."""
-    misfit, leverage = windows.residual.copy(), np.zeros_like(windows.residual)
+    """Return each entry's residual from its window's regression, and the part of its fit that is the terms'."""
+    misfit, effect = windows.residual.copy(), np.zeros_like(windows.residual)
     width, n_nuisance = coefficients.shape[1], columns.nuisance.shape[1]
     rows = np.empty((width + 1, len(columns.nuisance)), np.float32)
     for window in range(len(columns.design)):
@@ -145,7 +151,7 @@ def misfits(
             for j in range(n):
                 misfit[first + j] -= coefficient * rows[a, j]
         for a in range(n_nuisance, width):
-            centre = np.float32(centres[window, a])
+            coefficient, centre = np.float32(coefficients[window, a]), np.float32(centres[window, a])
             for j in range(n):
-                leverage[first + j] += (rows[a, j] - centre) ** 2
-    return misfit, leverage
+                effect[first + j] += coefficient * (rows[a, j] - centre)
+    return misfit, effect
