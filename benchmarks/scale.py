@@ -19,7 +19,6 @@ import numpy as np
 import pandas as pd
 import zarr
 from _common import least_seconds, resident_megabytes, run_sections, show
-from anndata.experimental import read_lazy
 from scipy import sparse
 
 import scmist
@@ -57,7 +56,7 @@ def in_memory(path):
 
 
 def from_disk(path):
-    fit(read_lazy(path))
+    fit(scmist.io.read_store(path))
 
 
 def command_line(arguments):

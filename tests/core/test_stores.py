@@ -63,11 +63,15 @@ def test_a_result_that_was_read_lazily_does_not_replace_a_newer_one(store):
 
 
 @pytest.mark.parametrize("store", ["h5ad", "h5mu", "zarr"], indirect=True)
-@pytest.mark.parametrize("origin", ["read", "lazy", "written"])
-def test_an_object_writes_only_the_results_that_it_made(store, origin):
+@pytest.mark.parametrize("origin", ["read", "lazy", "written", "saved whole", "copied before"])
+def test_an_older_result_does_not_replace_a_newer_one(store, origin):
     save = partial(write_results, path=store.path, modality=store.modality)
-    save(older := store.fitted(1))
-    if origin != "written":
+    older = store.fitted(1)
+    if origin == "saved whole" and store.kind != "h5mu":
+        getattr(older, f"write_{store.kind}")(store.path)
+    else:
+        save(older.copy() if origin == "copied before" else older)
+    if origin in ("read", "lazy"):
         older = store.read() if origin == "read" else modality_of(read_store(store.path), store.modality)
     save(pickle.loads(pickle.dumps(store.fitted(2)[:, :].copy())))
     write_result(
@@ -75,6 +79,39 @@ def test_an_object_writes_only_the_results_that_it_made(store, origin):
     )
     save(older)
     assert (store.result(), store.result(key="other")) == (2, 3)
+
+
+@plain_stores
+def test_an_older_result_comes_back_when_asked(store, caplog):
+    older, newer = store.fitted(1), store.fitted(2)
+    for adata in (newer, older):
+        write_results(adata, store.path)
+    assert store.result() == 2
+    assert "overwrite=True" in caplog.text
+    write_results(older, store.path, overwrite=True)
+    assert store.result() == 1
+
+
+@plain_stores
+def test_a_refit_is_newer_than_a_result_from_a_clock_that_runs_ahead(store):
+    first = store.fitted(1)
+    first.uns["fit"]["created"] = "2999-01-01T00:00:00.000000+00:00"
+    write_results(first, store.path)
+    write_result(first, "fit", "mist", Result({"value": 2}, var={"only2": [2] * 3}, varm={"beta": np.full((3, 2), 2)}))
+    write_results(first, store.path)
+    assert store.result() == 2
+
+
+def test_regions_of_an_outdated_fit_do_not_replace_those_of_the_newer_one(tmp_path):
+    older, path = scmist.datasets.simulate_cohort(300, 3, effect=(0.3, 0.4)), tmp_path / "cohort.h5ad"
+    newer = older.copy()
+    for adata, resolution in ((older, 10), (newer, 20)):
+        scmist.tl.dmcfb(adata, "group", resolution=resolution, n_jobs=1)
+    scmist.tl.dmrs(newer)
+    newer.write_h5ad(path)
+    scmist.tl.dmrs(older)
+    write_results(older, path)
+    assert scmist.get.dmr_table(anndata.read_h5ad(path)).to_csv() == scmist.get.dmr_table(newer).to_csv()
 
 
 @plain_stores

@@ -211,7 +211,7 @@ def test_designs_that_cannot_be_fitted_are_refused(data, options, message):
 
 
 @pytest.mark.parametrize("n_lineages", [2, 3])
-def test_the_lineage_that_is_named_is_the_one_described(n_lineages):
+def test_the_lineage_that_is_named_is_the_one_described(n_lineages, monkeypatch):
     adata = simulated(900, 18, n_lineages=n_lineages, changing=1, shared=0, rng=1)
     fitted = fit(adata)
     table = scmist.get.dm_table(fitted).loc[adata.var_names]
@@ -227,3 +227,10 @@ def test_the_lineage_that_is_named_is_the_one_described(n_lineages):
             pair = scmist.get.dm_table(fitted, contrast=contrast).loc[feature]
             assert (pair["change"], "lineage" in pair) == (turn * row["change"], False)
     np.testing.assert_array_equal(fitted.var["mist_change"], table["change"])
+
+    # Format 2 stored the pairs as the model gave them.
+    monkeypatch.setattr("scmist._mist.stored.from_lineage", lambda results, *_: results)
+    earlier = fit(adata)
+    earlier.uns["mist"]["format_version"] = 2
+    assert not np.array_equal(earlier.var["mist_change"], table["change"])
+    pd.testing.assert_frame_equal(scmist.get.dm_table(earlier).loc[adata.var_names], table)

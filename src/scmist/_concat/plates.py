@@ -1,7 +1,7 @@
 """Open the plates one at a time, and check that they belong together."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -12,13 +12,12 @@ import pandas as pd
 from anndata import AnnData
 
 from .._core.access import in_memory, modality_of
-from .._core.counts import METHYLATED, TOTAL, has_counts
+from .._core.counts import METHYLATED, PROVENANCE, TOTAL, has_counts
 from .._core.matrices import is_sparse
 from .._core.results import RECORD, records_of, slots_of
 from .._core.stores import open_lazily
 from .._core.text import listing
 from .._genome.sites import Sites, located
-from ..io._replacing import RECORDED
 from ..pp._calculate_qc_metrics import QC_COLUMNS
 from ..pp._exclude import has_separate_strands
 
@@ -26,10 +25,13 @@ _SETTINGS = {"strands": "how strands were merged", "count": "the unit that was c
 
 
 @contextmanager
-def opened(source: Any) -> Iterator[Any]:
+def opened(source: Any, *, feature_names: bool) -> Iterator[Any]:
     """Yield an object as it is, or the one in a store, with its counts left on disk."""
-    with open_lazily(Path(source).expanduser()) if isinstance(source, str | PathLike) else nullcontext(source) as data:
-        yield data
+    if isinstance(source, str | PathLike):
+        with open_lazily(Path(source).expanduser(), feature_names=feature_names) as data:
+            yield data
+    else:
+        yield source
 
 
 @dataclass(frozen=True)
@@ -59,18 +61,18 @@ class Plate:
         if 0 in adata.shape:
             raise ValueError(f"{name} is empty. Leave it out.")
         sites = Sites.of(adata, np.ones(adata.n_vars, bool)) if _holds_sites(adata) else None
-        if sites is not None and (is_repeat := sites.gaps() == 0).any():
-            repeats = listing(adata.var_names[sites.columns[is_repeat]])
+        if sites is not None and len(same := np.flatnonzero(sites.gaps() == 0)):
+            repeats = listing(map("{}:{}".format, sites.chromosome_of(same), sites.start[same]))
             raise ValueError(f"{name} has several features at one site: {repeats}. Sum or drop them.")
         results = records_of(adata.uns)
-        known = {*RECORDED, *results, *(key + RECORD for key in results)}
+        known = {*PROVENANCE, *results, *(key + RECORD for key in results)}
         layers = {None, METHYLATED, TOTAL, *(x for record in results.values() for x in slots_of(record)["layers"])}
         return cls(
             source,
             modality,
             name,
             own_columns(adata, "obs"),
-            {key: str(adata.uns[key]) for key in RECORDED if key in adata.uns},
+            {key: str(adata.uns[key]) for key in PROVENANCE if key in adata.uns},
             holds_sites=sites is not None,
             site_digest=None if sites is None else sites.fingerprint(),
             var_columns=list(own_columns(adata, "var").columns),
@@ -85,9 +87,9 @@ class Plate:
         )
 
     @contextmanager
-    def open(self) -> Iterator[AnnData]:
+    def open(self, *, feature_names: bool = True) -> Iterator[AnnData]:
         """Yield the AnnData again."""
-        with opened(self.source) as data:
+        with opened(self.source, feature_names=feature_names) as data:
             yield modality_of(data, self.modality)
 
 
@@ -120,7 +122,7 @@ def shared_settings(plates: Sequence[Plate]) -> dict[str, str]:
             f"{sites.name} holds sites, and {regions.name} regions. Sum the sites with pp.count_regions first."
         )
     shared = {}
-    for key in RECORDED:
+    for key in PROVENANCE:
         holders = {plate.recorded[key]: plate for plate in plates if key in plate.recorded}
         if len(holders) == 1 and all(key in plate.recorded for plate in plates):
             (shared[key],) = holders

@@ -113,7 +113,7 @@ def concat(
 
 def _look(source: Any, name: str) -> tuple[dict[str | None, Plate], pd.DataFrame]:
     """Return a plate for each modality, or one under None, and the columns that a MuData has of its own."""
-    with opened(source) as data:
+    with opened(source, feature_names=False) as data:
         if not hasattr(data, "mod"):
             return {None: Plate.of(data, source, None, name)}, pd.DataFrame()
         pulled = [column for column in data.obs if str(column).partition(":")[0] in data.mod]

@@ -34,7 +34,8 @@ def spill_plates(plates: Sequence[Plate], spill: Spill, runner: Runner, scratch:
     with_strands = all("strand" in plate.var_columns for plate in plates)
     are_alike, var = have_same_sites(plates), None
     for plate in plates:
-        with plate.open() as adata:
+        # The joined sites keep the first plate's names, or else are named anew.
+        with plate.open(feature_names=are_alike and var is None) as adata:
             sites = Sites.of(adata, np.ones(adata.n_vars, bool))
             strand = _strand_codes(column_of(adata.var, "strand"))[sites.columns] if with_strands else None
             if are_alike:
@@ -42,7 +43,6 @@ def spill_plates(plates: Sequence[Plate], spill: Spill, runner: Runner, scratch:
                 var = own if var is None else agreeing_columns(var, own)
             with open_source(adata, np.arange(adata.n_obs), runner, scratch=scratch, in_order=True) as source:
                 spill.add_plate(adata.n_obs, _chromosomes(source, sites, strand, runner))
-        del adata, source  # Before the next plate's names are read.
     return var
 
 

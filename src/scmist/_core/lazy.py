@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import zarr
 from anndata.experimental import read_dispatched, read_elem_lazy
 
@@ -24,6 +25,14 @@ def read_large_table(element: Any) -> Any:
         return names
 
     return read_dispatched(element, read)
+
+
+def read_columns(element: Any, name: str) -> pd.DataFrame:
+    """Return a table of a store without reading the names of its rows, which all get one `name`."""
+    names = element[element.attrs["_index"]]
+    n_rows = (names["values"] if hasattr(names, "keys") else names).shape[0]
+    columns = {column: read_large_table(element[column]) for column in element.attrs["column-order"]}
+    return pd.DataFrame(columns, index=pd.Index([name], dtype=object).repeat(n_rows), copy=False)
 
 
 def read_matrix_lazily(element: Any) -> Any:

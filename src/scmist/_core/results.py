@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime, timedelta
 from importlib.metadata import version
 from typing import Any, ClassVar, Self
 
@@ -19,8 +20,8 @@ from .text import listing
 FORMAT_VERSION = 3
 PLACES = ("obs", "var", "varm", "layers")
 RECORD = "_record"
-REVISION = "revision"
-"""The entry of a record that counts how often `write_results` has replaced the result in its store."""
+CREATED, EDITS = "created", "n_edits"
+"""The entries of a record that say when the result was made, and how often changes by hand were saved since."""
 FIT = "fit"
 """The entry of `var` that says which fit a feature's results come from, should objects be concatenated."""
 
@@ -113,7 +114,8 @@ def write_result(adata: AnnData, key: str, tool: str, result: Result) -> None:
     slots = {place: list(entries) for place, entries in fresh.items() if entries}
     record = {name: value for name, value in result.record.items() if value is not None} | {
         "tool": tool,
-        "scmist_version": np.str_(version("scmist")),  # See `is_unsaved`.
+        "scmist_version": version("scmist"),
+        CREATED: _now(after=earlier.get(CREATED)),
         "format_version": FORMAT_VERSION,
         "slots": slots,
     }
@@ -130,12 +132,17 @@ def write_result(adata: AnnData, key: str, tool: str, result: Result) -> None:
     logger.info("Stored the result of tl.%s under %r, in %s.", tool, key, ", ".join(["uns", *slots]))
 
 
-def is_unsaved(record: Mapping[str, Any]) -> bool:
-    """Whether a result was made in this object, and not read from a file or written to one by `write_results`.
+def _now(*, after: str | None) -> str:
+    """Return the time as text that sorts. A refit is newer than what it replaces, even if clocks differ."""
+    now = datetime.now(UTC)
+    if after:
+        now = max(now, datetime.fromisoformat(after) + timedelta(microseconds=1))
+    return now.isoformat(timespec="microseconds")
 
-    The mark is the type of one string. It follows the object through copies, subsets and pickles, and no file keeps it.
-    """
-    return isinstance(record["scmist_version"], np.str_)
+
+def recency(record: Mapping[str, Any]) -> tuple[str, int]:
+    """Return what orders results under one key from old to new. Formats 1 and 2 have no time, and come first."""
+    return str(record.get(CREATED, "")), int(record.get(EDITS, 0))
 
 
 def _updated(table: pd.DataFrame, stale: list[str], fresh: dict[str, Any]) -> pd.DataFrame:

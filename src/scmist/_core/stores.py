@@ -18,8 +18,8 @@ from anndata.io import read_elem
 
 from .access import Data
 from .files import StrPath, atomic, is_zarr
-from .lazy import read_large_table
-from .results import REVISION
+from .lazy import read_columns, read_large_table
+from .results import CREATED, EDITS
 from .stored_matrices import stored_matrix
 
 SUFFIXES = (".h5ad", ".h5mu", ".zarr")
@@ -54,10 +54,18 @@ def read_store(path: StrPath) -> Data:
 
 
 @contextmanager
-def open_lazily(path: StrPath) -> Iterator[Data]:
-    """Yield the object in a store to a job that leaves the store alone, and so needs no snapshot of it."""
+def open_lazily(path: StrPath, *, feature_names: bool = True) -> Iterator[Data]:
+    """Yield the object in a store to a job that leaves the store alone, and so needs no snapshot of it.
+
+    A genome's names take longer to read than all else in `var`. Without `feature_names`, an AnnData's features all
+    have one name, which points to the store.
+    """
     with open_root(Path(path)) as root:
-        yield _lazy_data(root, path, partial(stored_matrix, keep=False))
+        lazily = partial(stored_matrix, keep=False)
+        if feature_names or "mod" in root or not {"obs", "var"} <= set(root):
+            yield _lazy_data(root, path, lazily)
+        else:
+            yield _lazy_anndata(root, lazily, partial(read_columns, name=f"in {path}"))
 
 
 def _lazy_data(root: Any, path: StrPath, lazily: Callable[[Any], Any]) -> Data:
@@ -74,7 +82,9 @@ def _lazy_data(root: Any, path: StrPath, lazily: Callable[[Any], Any]) -> Data:
         return mudata.MuData(modalities, axis=int(root.attrs.get("axis", 0)), **shared)
 
 
-def _lazy_anndata(group: Any, lazily: Callable[[Any], Any]) -> AnnData:
+def _lazy_anndata(
+    group: Any, lazily: Callable[[Any], Any], read_var: Callable[[Any], Any] = read_large_table
+) -> AnnData:
     def on_disk(element: Any) -> Any:
         if element.attrs.get("encoding-type") in ("array", "csr_matrix", "csc_matrix"):
             return lazily(element)
@@ -83,7 +93,7 @@ def _lazy_anndata(group: Any, lazily: Callable[[Any], Any]) -> AnnData:
     def along_features(holder: Any) -> dict[str, Any]:
         return {
             "X": on_disk(holder["X"]) if "X" in holder else None,
-            "var": read_large_table(holder["var"]),
+            "var": read_var(holder["var"]),
             "varm": {name: on_disk(holder["varm"][name]) for name in holder.get("varm", ())},
         }
 
@@ -133,6 +143,6 @@ def _signature(root: Any, command: str) -> str:
     owners = ["", *(f"mod/{name}/" for name in root.get("mod", ()))]
     places = [owner + place for owner in owners for place in ("obs", "var", "obsm", "layers", "uns")]
     entries = sorted(f"{place}/{name}" for place in places for name in root.get(place, ()))
-    records = [f"{entry}/{REVISION}" for entry in entries if "uns/" in entry]
-    revisions = [int(read_elem(root[name])) for name in records if name in root]
-    return f"{command} {zlib.crc32(repr((entries, revisions)).encode()):08x}"
+    marks = [f"{entry}/{mark}" for entry in entries if "uns/" in entry for mark in (CREATED, EDITS)]
+    versions = [str(read_elem(root[name])) for name in marks if name in root]
+    return f"{command} {zlib.crc32(repr((entries, versions)).encode()):08x}"

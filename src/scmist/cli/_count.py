@@ -8,7 +8,16 @@ import click
 
 from .. import io
 from .._core.log import logger
-from ._shell import FILE, n_jobs_option, names_folder, overwrite_option, progress_option, refuse_overwriting, reporting
+from ._shell import (
+    FILE,
+    n_jobs_option,
+    names_folder,
+    one_based_option,
+    overwrite_option,
+    progress_option,
+    refuse_overwriting,
+    reporting,
+)
 
 
 @click.command()
@@ -24,9 +33,7 @@ from ._shell import FILE, n_jobs_option, names_folder, overwrite_option, progres
 @click.option("--feature", type=click.Choice(["gene", "promoter"]), help="What to take of --regions.  [default: gene]")
 @click.option("--upstream", type=click.IntRange(0), help="A promoter's bases before the start site.  [default: 2000]")
 @click.option("--downstream", type=click.IntRange(0), help="A promoter's bases from the start site.  [default: 2000]")
-@click.option(
-    "--one-based/--zero-based", default=None, help="How a table of --regions counts, if it doesn't show that."
-)
+@one_based_option
 @click.option("--windows", type=click.IntRange(1), help="Count over windows of this many bases.")
 @click.option("--chrom-sizes", type=FILE, help="The chromosomes that --windows tiles: a .chrom.sizes or .fai file.")
 @click.option(

@@ -16,6 +16,7 @@ from ._shell import (
     column_options,
     connect,
     engine_options,
+    one_based_option,
     output_prefix,
     overwrite_option,
     reporting,
@@ -41,6 +42,7 @@ _TABLES = (".dmcs.tsv", ".dmrs.tsv", ".any.tsv", ".summary.tsv", ".dmrs.bed")
 @click.option("--total-layer", default="total", show_default=True, help="The layer of all reads.")
 @click.option("--regions", type=FILE, help="Regions to test, in place of a search.")
 @click.option("--annotation", type=FILE, help="Features, such as a GTF file's genes, to name beside the regions.")
+@one_based_option
 @click.option(
     "--max-qvalue",
     type=click.FloatRange(0, 1),
@@ -71,6 +73,7 @@ def dmcfb(
     source: Path,
     output: str,
     overwrite: bool,
+    one_based: bool | None,
     columns: Columns,
     format: str | None,
     regions: Path | None,
@@ -110,7 +113,9 @@ def dmcfb(
     with reporting(), ExitStack() as stack:
         outputs.check()
         # What can fail on its own should do so before the fit.
-        given, features = (None if path is None else io.read_regions(path) for path in (regions, annotation))
+        given, features = (
+            None if path is None else io.read_regions(path, one_based=one_based) for path in (regions, annotation)
+        )
         engine = {name: options[name] for name in ("n_jobs", "progress")}
         read = None if format is None else partial(io.read_methylation, source, format=format, **engine)
         opened = stack.enter_context(open_input(source, store, modality, columns, read))

@@ -15,6 +15,7 @@ from ._shell import (
     column_options,
     connect,
     engine_options,
+    one_based_option,
     output_prefix,
     overwrite_option,
     refuse_overwriting,
@@ -42,6 +43,7 @@ _COUNTING = ("modality", "methylated_layer", "total_layer", "n_jobs", "scratch",
 @click.option("--merge-strands/--no-merge-strands", default=None, help="Join a CpG's strands.  [default: if recorded]")
 @click.option("--store", type=click.Path(path_type=Path), help="A .zarr to keep the sites of FILES in, for more scans.")
 @click.option("--annotation", type=FILE, help="Features, such as a GTF file's genes, to name beside the regions.")
+@one_based_option
 @click.option("--max-qvalue", type=click.FloatRange(0, 1), help="The regions of the BED and .h5ad.  [default: 0.05]")
 @click.option("--top", type=click.IntRange(1), help="Take this many of the best regions, in place of --max-qvalue.")
 @click.option("--min-sites", type=int, help="Fewest covered sites in a region.")
@@ -61,6 +63,7 @@ def scan(
     files: tuple[str, ...],
     output: str | None,
     overwrite: bool,
+    one_based: bool | None,
     store: Path | None,
     max_qvalue: float | None,
     top: int | None,
@@ -104,7 +107,7 @@ def scan(
             refuse_overwriting(inputs, [store])
             refuse_replacing(_SITES, [store], overwrite)
         if "annotation" in options:
-            options["annotation"] = io.read_regions(options["annotation"])
+            options["annotation"] = io.read_regions(options["annotation"], one_based=one_based)
         # The cells of Amethyst's files are not known until the files are opened.
         if not is_store and reading["format"] != "amethyst":
             _check_columns(files, counts, columns, options)

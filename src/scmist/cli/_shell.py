@@ -16,6 +16,9 @@ from .._core.log import logger
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 n_jobs_option = click.option("--n-jobs", type=click.IntRange(1), help="Threads to use.  [default: all cores]")
 progress_option = click.option("--progress/--no-progress", default=True, help="Show progress bars in a terminal.")
+one_based_option = click.option(
+    "--one-based/--zero-based", default=None, help="How a table of regions counts, if it doesn't show that."
+)
 overwrite_option = click.option("--overwrite", is_flag=True, help="Replace files that this command did not write.")
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import permutations
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,17 @@ import pandas as pd
 
 from .._core.access import NEAREST_GENE, SYMBOL, Data, column_of
 from .._core.results import signed_contrasts
-from .._mist.stored import SCORE_TOOL, SIGNIFICANT, TOOL, MistFit, as_labels
+from .._mist.stored import (
+    SCORE_TOOL,
+    SIGNIFICANT,
+    TOOL,
+    MistFit,
+    as_labels,
+    both_ways,
+    contrast_label,
+    direction_labels,
+    from_lineage,
+)
 from .._stats.multiplicity import signed_z
 
 COLUMNS = (
@@ -52,6 +63,8 @@ def dm_table(
     results = {name: fit.var(name).array for name in COLUMNS if fit.has("var", name)}
     if contrast is not None:
         results = _of_one_pair(fit, results, contrast)
+    elif "lineage" in results and fit.record["format_version"] < 3:
+        results |= _of_named_lineage(fit, results)
     if "pvalue" in results:
         results["z"] = signed_z(np.asarray(results["pvalue"]), np.asarray(results["change"]))
     columns |= {name: results[name] for name in COLUMNS if name in results}
@@ -64,6 +77,19 @@ def dm_table(
     table = table.iloc[np.lexsort(ranks)]
     table.attrs = fit.notes
     return table
+
+
+def _of_named_lineage(fit: MistFit, results: dict[str, Any]) -> dict[str, Any]:
+    """Describe the lineage that is named. Format 2 stored the pair with the highest score, whichever way round."""
+    by_label = {contrast_label(fit.groups, pair): pair for pair in permutations(range(len(fit.groups)), 2)}
+    pairs: list[tuple[int, ...]] = [by_label[label] for label in fit.contrasts]
+    labels = {"contrast": both_ways(fit.groups, pairs), "direction": direction_labels(fit.relative)}
+    arrays = {name: np.asarray(values) for name, values in results.items()}
+    arrays |= {name: pd.Index(labels[name]).get_indexer(arrays[name]) for name in labels}
+    arrays |= {name: fit.varm(name) for name in (f"pair_{column}" for column in COLUMNS) if fit.has("varm", name)}
+    turned = from_lineage(arrays, pd.Index(fit.groups).get_indexer(arrays["lineage"]), pairs)
+    changed = {name: values for name, values in turned.items() if values is not arrays[name]}
+    return changed | {name: as_labels(turned[name], labels[name]) for name in labels}
 
 
 def _of_one_pair(fit: MistFit, results: dict[str, Any], contrast: str) -> dict[str, Any]:

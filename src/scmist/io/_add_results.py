@@ -36,7 +36,7 @@ def copy_with_results(
 ) -> None:
     """Copy a store, with all that it links to, and add the results of `data` and some new `columns` of its `obs`."""
     with atomic(target) as draft, open_root(source) as root:
-        edit = _plan(data, modality, root, source, columns)
+        edit = _plan(data, modality, root, source, columns=columns)
         require_room(target, draft.parent, _size(source) + edit.size + _SLACK)
         if source.is_dir():
             # Permissions are not copied: the input may be read-only.
@@ -49,26 +49,26 @@ def copy_with_results(
             _edit_copy(edit, root, draft, _external_links(root))
 
 
-def add_results(data: Data, modality: str | None, path: Path) -> None:
+def add_results(data: Data, modality: str | None, path: Path, *, overwrite: bool = False) -> None:
     """Write the results held by `data` into the store that it came from, leaving the rest as it is."""
     require_store(path)
     require_writable(path)
-    (_add_to_zarr if path.is_dir() else _add_to_hdf5)(data, modality, path).mark_saved()
+    (_add_to_zarr if path.is_dir() else _add_to_hdf5)(data, modality, path, overwrite).mark_saved()
 
 
-def _add_to_zarr(data: Data, modality: str | None, path: Path) -> Edit:
+def _add_to_zarr(data: Data, modality: str | None, path: Path, overwrite: bool) -> Edit:
     with workspace(path / _IN_STORE) as folder, open_root(path) as root:
-        edit = _plan(data, modality, root, path)
+        edit = _plan(data, modality, root, path, overwrite=overwrite)
         require_room(path, folder, edit.size + _SLACK)
         _edit_zarr(edit, path, folder)
     return edit
 
 
-def _add_to_hdf5(data: Data, modality: str | None, path: Path) -> Edit:
+def _add_to_hdf5(data: Data, modality: str | None, path: Path, overwrite: bool) -> Edit:
     # HDF5 has no journal: a write that stops halfway can ruin any part of the file. So a copy takes its place.
     with ExitStack() as afterwards, atomic(path) as draft:
         with open_root(path) as root:
-            edit = _plan(data, modality, root, path)
+            edit = _plan(data, modality, root, path, overwrite=overwrite)
             require_room(path, draft.parent, _size(path) + edit.size + _SLACK)
             root.flush()
             places = {f"{edit.prefix}{place}/" for place, _ in (*edit.removed, *edit.added)}
@@ -85,15 +85,17 @@ def _add_to_hdf5(data: Data, modality: str | None, path: Path) -> Edit:
     return edit
 
 
-def _plan(data: Data, modality: str | None, root: Any, path: Path, columns: Iterable[str] = ()) -> Edit:
+def _plan(
+    data: Data, modality: str | None, root: Any, path: Path, *, columns: Iterable[str] = (), overwrite: bool = False
+) -> Edit:
     adata = modality_of(data, modality if hasattr(data, "mod") else None)
     if "mod" not in root:
-        return plan_edit(adata, root, "", path, columns)
+        return plan_edit(adata, root, "", path, columns, overwrite=overwrite)
     if modality is None and adata is not data:
         (modality,) = data.mod
     if modality is None or modality not in root["mod"]:
         raise ValueError(f"modality must name one of the modalities of {path} ({listing(root['mod'])}).")
-    return plan_edit(adata, root, f"mod/{modality}/", path, columns)
+    return plan_edit(adata, root, f"mod/{modality}/", path, columns, overwrite=overwrite)
 
 
 def _edit_zarr(edit: Edit, store: Path, folder: Path) -> None:

@@ -18,7 +18,7 @@ from scipy import sparse
 from .._core.access import column_of
 from .._core.log import logger
 from .._core.matrices import checksum, is_lazy
-from .._core.results import RECORD, REVISION, is_unsaved, plain, read_table, records_of, slots_of, uns_entries
+from .._core.results import EDITS, RECORD, plain, read_table, recency, records_of, slots_of, uns_entries
 from .._core.stored_matrices import is_stored_matrix, stored_matrix
 from .._core.text import listing
 
@@ -39,13 +39,13 @@ class Edit:
     prefix: str
     removed: list[Element] = field(default_factory=list)
     added: dict[Element, Any] = field(default_factory=dict)
-    records: list[tuple[Any, dict[str, Any]]] = field(default_factory=list)
-    """The object's own record of each added result, and that record as the store gets it."""
+    edited: list[tuple[Any, int]] = field(default_factory=list)
+    """The object's own record of each result that was changed by hand, and its new number of edits."""
 
     def mark_saved(self) -> None:
-        """Let the object know that the store has its results, so that it does not write them again over later ones."""
-        for own, saved in self.records:
-            own.update({name: saved[name] for name in ("scmist_version", REVISION) if name in saved})
+        """Let the object know that the store has its changes, so that it may go on to save more."""
+        for record, n_edits in self.edited:
+            record[EDITS] = n_edits
 
     @property
     def size(self) -> int:
@@ -78,7 +78,7 @@ class Edit:
                     holder.attrs["column-order"] = [*_columns(holder), name]
 
 
-def plan_edit(adata: AnnData, root: Any, prefix: str, path: Path, columns: Iterable[str] = ()) -> Edit:
+def plan_edit(adata: AnnData, root: Any, prefix: str, path: Path, columns: Iterable[str], *, overwrite: bool) -> Edit:
     """Return the edit that saves the new results of `adata`, and some new `columns` of its `obs`, in `root`."""
     records = records_of(adata.uns)
     if not records:
@@ -86,13 +86,24 @@ def plan_edit(adata: AnnData, root: Any, prefix: str, path: Path, columns: Itera
     edit = Edit(prefix, added={("obs", name): _value(adata, "obs", name) for name in columns})
     group = edit.group_in(root)
     _refuse_other_names(adata, group, path)
+    stored = {key: plain(stored_record(group, key)) for key in records}
+    outdated = [] if overwrite else _outdated(records, stored)
+    if outdated:
+        logger.warning(
+            "%s has newer results than this object's %s, and keeps them. To replace them, pass overwrite=True.",
+            path,
+            listing(outdated),
+        )
     for key, record in records.items():
-        earlier = stored_record(group, key)
-        if earlier and not _is_news(adata, key, record, group, plain(earlier), path):
+        saved, earlier = plain(record), stored[key]
+        if key in outdated:
             continue
+        if earlier and _is_equal(saved, earlier):
+            if not _was_edited(adata, key, saved, group, earlier):
+                continue
+            saved[EDITS] = earlier.get(EDITS, 0) + 1
+            edit.edited.append((record, saved[EDITS]))
         stale = elements_of(key, earlier) if earlier else []
-        saved = plain(record) | ({REVISION: int(earlier.get(REVISION, 0)) + 1} if earlier else {})
-        edit.records.append((record, saved))
         fresh = _contents(adata, key, saved)
         for place, name in fresh:
             if (place, name) not in stale and holds(group, place, name):
@@ -147,22 +158,30 @@ def _value(adata: AnnData, place: str, name: str) -> Any:
     return column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array
 
 
-def _is_news(adata: AnnData, key: str, record: Mapping[str, Any], group: Any, earlier: Any, path: Path) -> bool:
-    """Whether `adata` made its result under `key`, or changed the very one that the store still holds."""
-    if is_unsaved(record):
-        return True
+def _outdated(records: Mapping[str, Mapping[str, Any]], stored: Mapping[str, Any]) -> list[str]:
+    """Return the keys under which the store has a newer result, and those of what was derived from an outdated fit."""
+    older = [
+        key
+        for key, record in records.items()
+        if stored[key] and recency(record) <= recency(stored[key]) and not _is_equal(plain(record), stored[key])
+    ]
+    derived = [
+        key
+        for key, record in records.items()
+        if record.get("fit_key") in older and record.get("fit_digest") != stored[record["fit_key"]].get("fit_digest")
+    ]
+    return list(dict.fromkeys(older + derived))
+
+
+def _was_edited(adata: AnnData, key: str, record: dict[str, Any], group: Any, earlier: dict[str, Any]) -> bool:
+    """Whether the result in `adata` differs from the store's, which comes from the same run."""
     arrays = [getattr(adata, place).get(name) for place, name in elements_of(key, record) if place not in TABLES]
     # What anndata read lazily cannot be compared or written: the store may have changed under it.
-    is_on_disk = any(map(_follows_store, arrays))
-    if record.get("fit_digest") == earlier.get("fit_digest") and record.get(REVISION) == earlier.get(REVISION):
-        if is_on_disk:
-            return False
-        if _is_equal(plain(record), earlier):
-            own = _contents(adata, key, earlier)
-            held = {element for element in elements_of(key, earlier) if holds(group, *element)}
-            return set(own) != held or not all(_is_stored(own[each], group["/".join(each)]) for each in own)
-    logger.warning("%s keeps its own result under %r. This object has another, which it did not make.", path, key)
-    return False
+    if any(map(_follows_store, arrays)):
+        return False
+    own = _contents(adata, key, record)
+    held = {element for element in elements_of(key, earlier) if holds(group, *element)}
+    return set(own) != held or not all(_is_stored(own[each], group["/".join(each)]) for each in own)
 
 
 def _follows_store(value: Any) -> bool:

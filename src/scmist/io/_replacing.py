@@ -13,8 +13,6 @@ from .._core.files import StrPath, is_zarr, prepare_target
 from .._core.text import listing
 from ._controls import NONCONVERSION
 
-RECORDED = tuple(dict.fromkeys([*PROVENANCE, "count", "strands"]))
-"""The entries of `uns` that readers write."""
 _OBS = ("file", "barcode", "n_sites", "global_level", NONCONVERSION)
 _VAR = ("chrom", "start", "end", "strand", "gene_symbol", "gene_type", "score")
 _OWN_PARTS = ("X", "mod", "obsmap", "varmap")
@@ -53,7 +51,7 @@ def _beyond_counts(root: Any, columns: dict[str, set[str]]) -> list[str]:
     modalities = list(root["mod"]) if "mod" in root else []
     if not modalities and not all(f"layers/{name}" in root for name in (METHYLATED, TOTAL)):
         return ["no methylation counts"]
-    expected = {"layers": [METHYLATED, TOTAL], "uns": RECORDED, "obsm": modalities, "varm": modalities}
+    expected = {"layers": [METHYLATED, TOTAL], "uns": PROVENANCE, "obsm": modalities, "varm": modalities}
     lost = [entry for name in modalities for entry in _beyond_counts(root["mod"][name], columns)]
     for place in sorted(root):
         part = root[place]

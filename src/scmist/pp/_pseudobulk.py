@@ -10,7 +10,7 @@ from scipy import sparse
 
 from .._core.access import Data, Mask, in_memory, mask_of, modality_of, obs_column
 from .._core.checks import check_integer
-from .._core.counts import MAX_COUNT, METHYLATED, TOTAL, Block, new_counts, open_source
+from .._core.counts import MAX_COUNT, METHYLATED, PROVENANCE, TOTAL, Block, new_counts, open_source
 from .._core.design import as_keys
 from .._core.log import logger
 from .._core.matrices import is_sparse
@@ -18,7 +18,6 @@ from .._core.results import records_of, slots_of
 from .._core.runner import Runner
 from .._core.text import listing
 from ..io._controls import NONCONVERSION
-from ..io._replacing import RECORDED
 from ._calculate_qc_metrics import QC_COLUMNS
 from ._coverage import blocks_of
 
@@ -90,7 +89,7 @@ def pseudobulk(
         methylated, total = methylated.toarray(order="C"), total.toarray(order="C")
     var = in_memory(met.var).drop(columns=_derived_columns(met, "var"), errors="ignore")
     samples = new_counts(methylated, total, _describe_samples(adata, modality, labels, sample), var)
-    samples.uns = {name: met.uns[name] for name in RECORDED if name in met.uns}
+    samples.uns = {name: met.uns[name] for name in PROVENANCE if name in met.uns}
     return samples
 
 
