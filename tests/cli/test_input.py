@@ -17,7 +17,8 @@ import scmist
 from scmist._core.runner import Runner
 from scmist.cli import main
 from scmist.cli._input import open_input
-from scmist.cli._shell import Columns, output_prefix
+from scmist.cli._outputs import output_prefix
+from scmist.cli._shell import Columns
 
 
 def mist(*arguments):

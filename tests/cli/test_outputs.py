@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import anndata
+import pandas as pd
 import pytest
 from click.testing import CliRunner
 
@@ -73,3 +74,28 @@ def test_a_run_leaves_no_file_of_an_earlier_one_and_a_failed_run_changes_none(mo
     assert run(DMCFB).exit_code == 0
     written = {path.name.removeprefix("study.") for path in Path().iterdir()} - {"in.zarr", "in.h5ad"}
     assert ("study.any.tsv" in before, written) == (True, {*COMMANDS[DMCFB], "notes.tsv"} - {"any.tsv"})
+
+
+@pytest.mark.parametrize(("flag", "shift"), [("--one-based", 1), ("--zero-based", 0)])
+def test_the_option_that_an_error_names_settles_how_regions_count(flag, shift, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    cohort = scmist.datasets.simulate_cohort(300, 3)
+    cohort.write_h5ad("cohort.h5ad")
+    chrom, start = cohort.var[["chrom", "start"]].iloc[5]
+    (tmp_path / "regions.txt").write_text(f"{chrom}:{start}-{start + 3000}\n")
+    for command, option in (("scan", "--annotation"), ("dmcfb", "--regions")):
+        arguments = [
+            command,
+            "cohort.h5ad",
+            "--groupby",
+            "group",
+            option,
+            "regions.txt",
+            "-o",
+            command,
+            "--n-jobs",
+            "1",
+        ]
+        assert flag in CliRunner().invoke(main, arguments).output
+        assert flag not in CliRunner().invoke(main, [*arguments, flag]).output
+    assert pd.read_csv("dmcfb.dmrs.tsv", sep="\t")["start"].tolist() == [start - shift]

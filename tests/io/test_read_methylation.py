@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
+import scmist
 from scmist.io import read_methylation
 
 # A row for the cytosine at 1-based p, with m of n reads methylated, as each tool writes it.
@@ -375,3 +376,22 @@ def test_chromosomes_that_a_spreadsheet_took_for_numbers_are_restored_and_gaps_r
     assert read_methylation(tabbed(tmp_path / "a", *rows), format="dss").var["chrom"].tolist() == ["7", "11"]
     with pytest.raises(ValueError, match=f"whose chromosome is '{gap}'"):
         read_methylation(tabbed(tmp_path / "a", *rows, f"{gap} 9 2 1"), format="dss")
+
+
+def test_a_total_is_no_chromosome_in_any_column(tmp_path):
+    (tmp_path / "a.csv").write_text("X,N,pos,chr\n3,4,10,1\n1,4,20,1\n4,8,30,Total\n")
+    assert list(scmist.io.read_methylation([tmp_path / "a.csv"], format="dss").var_names) == ["1:9-10", "1:19-20"]
+
+
+def test_outputs_may_start_at_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path / "home"))
+    (tmp_path / "a.cov").write_text("1\t5\t5\t50\t1\t1\n")
+    windows = scmist.io.make_windows({"1": 10}, 10)
+    scmist.io.read_methylation(["a.cov"], format="bismark", regions=windows, store="~/a.zarr")
+    joined = scmist.concat([scmist.io.read_store("~/a.zarr")], store="~/b.zarr")
+    assert np.asarray(joined.X).tolist() == [[0.5]]
+    scmist.io.write_tracks(joined, "~/tracks")
+    scmist.io.write_bed(windows, "~/a.bed")
+    assert {path.name for path in (tmp_path / "home").glob("[!.]*")} == {"a.zarr", "b.zarr", "tracks", "a.bed"}

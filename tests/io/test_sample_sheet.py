@@ -6,8 +6,13 @@ import pandas as pd
 import pytest
 
 from scmist._core.columns import groups_of, variable_of
-from scmist.io import read_methylation
-from scmist.io._tables import read_annotations
+from scmist.io import _tables, read_methylation
+from scmist.io._sample_sheet import list_samples
+
+
+def read_annotations(path):
+    table = _tables.read_annotations(path)
+    return table.of(table.rows.index)
 
 
 @pytest.fixture
@@ -199,3 +204,23 @@ def test_identical_files_are_reported(folder, caplog):
     (folder / "copy.cov.gz").write_bytes(gzip.compress((folder / "b.cov").read_bytes()))
     read_methylation(folder / "*.cov*", format="bismark")
     assert re.search(r"identical calls.*b\.cov', '[^']*copy\.cov\.gz'\.", caplog.text)
+
+
+def test_rows_that_name_no_cell_do_not_turn_numbers_into_labels(tmp_path):
+    (tmp_path / "obs.csv").write_text("cell,t\nID,hours\na,1\nb,2.5\nchecked by,me\n")
+    table = _tables.read_annotations(tmp_path / "obs.csv").of(pd.Index(["b", "a"]))
+    assert table["t"].to_dict() == {"a": 1, "b": 2.5}
+
+
+def test_notes_on_the_column_of_files_are_not_the_sheet(tmp_path):
+    (tmp_path / "a.cov").write_text("1\t5\t5\t50\t1\t1\n")
+    with pd.ExcelWriter(tmp_path / "study.xlsx") as book:
+        pd.DataFrame({"file": ["the path"], "cell": ["its name"]}).to_excel(book, sheet_name="notes", index=False)
+        pd.DataFrame({"file": ["a.cov"], "cell": ["x"]}).to_excel(book, sheet_name="cells", index=False)
+    assert list(list_samples(tmp_path / "study.xlsx")[1].index) == ["x"]
+
+
+def test_the_hidden_twins_that_macos_writes_are_no_cells(tmp_path):
+    for name in ("a.cov", "._a.cov"):
+        (tmp_path / name).touch()
+    assert list(list_samples(tmp_path.glob("*.cov"))[1].index) == ["a"]

@@ -123,10 +123,12 @@ def test_a_file_that_the_library_leaves_unfinished_is_an_error(adata, tmp_path, 
     assert path.read_bytes() == whole
 
 
-def test_a_folder_holds_the_tracks_of_one_call_and_the_users_own_files(adata, tmp_path, monkeypatch):
+def test_a_call_replaces_an_earlier_one_whole_and_leaves_other_files(adata, tmp_path, monkeypatch):
     def contents():
         return {path.name: path.read_bytes() for path in tmp_path.iterdir()}
 
+    write_tracks(adata, tmp_path)
+    by_sample = set(contents())
     write_tracks(adata, tmp_path, pseudotime_key="t", bins=5)
     (tmp_path / "t_5.level.bw").rename(tmp_path / "kept.level.bw")
     pybigtools.open(str(tmp_path / "atac.coverage.bw"), "w").write({"1": 9}, [("1", 0, 5, 1.0)])
@@ -144,7 +146,7 @@ def test_a_folder_holds_the_tracks_of_one_call_and_the_users_own_files(adata, tm
     assert contents() == before
     write_tracks(adata, tmp_path, pseudotime_key="t", bins=2)
     own = {f"t_{i}.{kind}.bw" for i in (1, 2) for kind in ("level", "coverage")}
-    assert set(contents()) == own | {"kept.level.bw", "atac.coverage.bw"}
+    assert set(contents()) == own | by_sample | {"kept.level.bw", "atac.coverage.bw"}
 
 
 def test_more_contigs_than_a_bigwig_file_can_list_are_refused_unless_they_are_empty(tmp_path):

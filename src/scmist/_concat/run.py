@@ -77,6 +77,7 @@ def concat(
     """
     if isinstance(plates, str | PathLike | AnnData) or hasattr(plates, "mod"):
         raise TypeError("plates must be a list of objects or paths, as in concat([plate1, plate2]).")
+    store = None if store is None else Path(store).expanduser()
     keys = [str(key) for key in plates] if isinstance(plates, Mapping) else None
     sources = list(plates.values() if isinstance(plates, Mapping) else plates)
     if not sources:
@@ -94,7 +95,7 @@ def concat(
     if store is not None and modalities != [None]:
         raise ValueError("A store holds one context. Join each modality into a store of its own.")
     paths = [Path(source).expanduser().resolve() for source in sources if isinstance(source, str | PathLike)]
-    if store is not None and not overwrite and Path(store).resolve() in paths:
+    if store is not None and not overwrite and store.resolve() in paths:
         raise FileExistsError(f"{store} is one of the plates. Name another store, or pass overwrite=True.")
 
     runner, joined = Runner(n_jobs, progress=progress), {}

@@ -25,10 +25,12 @@ _NAME = "stored-matrix-"
 
 
 def attach_layers(adata: AnnData, path: StrPath) -> None:
-    """Let the counts of `adata` be those that the zarr store at `path` holds now, left on disk."""
+    """Let the counts of `adata` be those that the zarr store at `path` holds now, and its levels if it has none."""
     root = zarr.open_group(Path(path).resolve(), mode="r", use_consolidated=False)
     for name in (METHYLATED, TOTAL):
         adata.layers[name] = stored_matrix(root[f"layers/{name}"])
+    if adata.X is None and "X" in root and root["X"].attrs.get("encoding-type") == "array":
+        adata.X = stored_matrix(root["X"])
 
 
 def stored_matrix(element: Any, *, keep: bool = True) -> Any:

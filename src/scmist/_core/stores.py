@@ -49,7 +49,7 @@ def open_root(path: Path, *, use_consolidated: bool | None = False) -> Iterator[
 def read_store(path: StrPath) -> Data:
     """Return the whole object in a store, with its large matrices left on disk and safe from changes to the store."""
     # Like anndata, go by the consolidated metadata, which hides what a killed write of results left.
-    with open_root(Path(path), use_consolidated=None) as root:
+    with open_root(Path(path).expanduser(), use_consolidated=None) as root:
         return _lazy_data(root, path, stored_matrix)
 
 

@@ -8,16 +8,8 @@ import click
 
 from .. import io
 from .._core.log import logger
-from ._shell import (
-    FILE,
-    n_jobs_option,
-    names_folder,
-    one_based_option,
-    overwrite_option,
-    progress_option,
-    refuse_overwriting,
-    reporting,
-)
+from ._outputs import names_folder, refuse_overwriting
+from ._shell import FILE, n_jobs_option, one_based_option, overwrite_option, progress_option, reporting
 
 
 @click.command()

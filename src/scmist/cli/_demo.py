@@ -4,7 +4,8 @@ import click
 
 from .. import datasets, tl
 from ._mist import report
-from ._shell import Outputs, n_jobs_option, output_prefix, overwrite_option, reporting
+from ._outputs import Outputs, output_prefix
+from ._shell import n_jobs_option, overwrite_option, reporting
 
 
 @click.command()

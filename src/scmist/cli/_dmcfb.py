@@ -9,15 +9,14 @@ import click
 
 from .. import get, io, tl
 from .._core.log import logger
+from ._outputs import Outputs, output_prefix
 from ._shell import (
     FILE,
     Columns,
-    Outputs,
     column_options,
     connect,
     engine_options,
     one_based_option,
-    output_prefix,
     overwrite_option,
     reporting,
 )

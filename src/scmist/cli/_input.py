@@ -46,7 +46,7 @@ def open_input(
         data = stack.enter_context(open_lazily(source)) if read is None else read()
         adata = modality_of(data, modality)
         original = adata.obs.copy()
-        joined = [] if table is None else _join(adata, table, str(columns.table))
+        joined = [] if table is None else _join(adata, table.of(adata.obs_names), str(columns.table))
         _declare(data, modality, columns)
 
         def save(draft: Path, command: str) -> None:

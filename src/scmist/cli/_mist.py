@@ -9,16 +9,8 @@ import click
 from .. import get, pl, tl
 from .._core.files import write_table
 from .._core.text import listing
-from ._shell import (
-    Columns,
-    Outputs,
-    column_options,
-    connect,
-    engine_options,
-    output_prefix,
-    overwrite_option,
-    reporting,
-)
+from ._outputs import Outputs, output_prefix
+from ._shell import Columns, column_options, connect, engine_options, overwrite_option, reporting
 
 LIKELIHOODS = ["quasi-binomial", "binomial", "logit-normal"]
 N_PRINTED, N_DRAWN = 10, 6

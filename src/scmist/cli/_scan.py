@@ -8,18 +8,15 @@ from typing import Any
 import click
 
 from .. import get, io, pp, tl
+from ._outputs import Outputs, output_prefix, refuse_overwriting, refuse_replacing
 from ._shell import (
     FILE,
     Columns,
-    Outputs,
     column_options,
     connect,
     engine_options,
     one_based_option,
-    output_prefix,
     overwrite_option,
-    refuse_overwriting,
-    refuse_replacing,
     reporting,
 )
 

@@ -166,6 +166,6 @@ def _number_chromosomes(chrom: np.ndarray, lengths: np.ndarray) -> tuple[list[st
     runs, distinct = pd.factorize(chrom)
     keys = [chromosome_key(name) for name in distinct]
     numbers = {key: i for i, key in enumerate(sorted(set(keys), key=chromosome_rank))}
-    spellings = dict(zip(keys, distinct, strict=True))
+    spellings = dict(zip(keys[::-1], distinct[::-1], strict=True))  # The first of each.
     starts = pack(np.array([numbers[key] for key in keys], np.int64), 0)
     return [spellings[key] for key in numbers], np.repeat(starts[runs], lengths)

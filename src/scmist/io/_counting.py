@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -66,6 +67,7 @@ def count_calls(
     contexts = as_contexts(context)
     features = None if regions is None else controls.off_features(read_regions(regions))
     if store is not None:
+        store = Path(store).expanduser()
         if not isinstance(context, str):
             raise ValueError("A store holds one context. Read each context into a store of its own.")
         if features is None and sparse is not None and not sparse:

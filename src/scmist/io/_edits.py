@@ -11,16 +11,14 @@ import anndata
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from anndata.experimental import read_elem_lazy
 from anndata.io import read_elem, write_elem
 from scipy import sparse
 
 from .._core.access import column_of
 from .._core.log import logger
-from .._core.matrices import checksum, is_lazy
 from .._core.results import EDITS, RECORD, plain, read_table, recency, records_of, slots_of, uns_entries
-from .._core.stored_matrices import is_stored_matrix, stored_matrix
 from .._core.text import listing
+from ._comparing import follows_store, is_equal, is_stored, refuse_other_counts, refuse_other_names
 
 TABLES = ("obs", "var")
 # The bytes that HDF5 spends on a string, beside its letters.
@@ -85,7 +83,7 @@ def plan_edit(adata: AnnData, root: Any, prefix: str, path: Path, columns: Itera
         raise ValueError("The data holds no result of scmist to write.")
     edit = Edit(prefix, added={("obs", name): _value(adata, "obs", name) for name in columns})
     group = edit.group_in(root)
-    _refuse_other_names(adata, group, path)
+    refuse_other_names(adata, group, path)
     stored = {key: plain(stored_record(group, key)) for key in records}
     outdated = [] if overwrite else _outdated(records, stored)
     if outdated:
@@ -98,7 +96,7 @@ def plan_edit(adata: AnnData, root: Any, prefix: str, path: Path, columns: Itera
         saved, earlier = plain(record), stored[key]
         if key in outdated:
             continue
-        if earlier and _is_equal(saved, earlier):
+        if earlier and is_equal(saved, earlier):
             if not _was_edited(adata, key, saved, group, earlier):
                 continue
             saved[EDITS] = earlier.get(EDITS, 0) + 1
@@ -112,7 +110,7 @@ def plan_edit(adata: AnnData, root: Any, prefix: str, path: Path, columns: Itera
                 )
         edit.removed += [(place, name) for place, name in reversed(stale) if name in group.get(place, ())]
         edit.added |= fresh
-    _refuse_other_counts(adata, records.values(), group, path)
+    refuse_other_counts(adata, records.values(), group, path)
     return edit
 
 
@@ -163,7 +161,7 @@ def _outdated(records: Mapping[str, Mapping[str, Any]], stored: Mapping[str, Any
     older = [
         key
         for key, record in records.items()
-        if stored[key] and recency(record) <= recency(stored[key]) and not _is_equal(plain(record), stored[key])
+        if stored[key] and recency(record) <= recency(stored[key]) and not is_equal(plain(record), stored[key])
     ]
     derived = [
         key
@@ -177,35 +175,11 @@ def _was_edited(adata: AnnData, key: str, record: dict[str, Any], group: Any, ea
     """Whether the result in `adata` differs from the store's, which comes from the same run."""
     arrays = [getattr(adata, place).get(name) for place, name in elements_of(key, record) if place not in TABLES]
     # What anndata read lazily cannot be compared or written: the store may have changed under it.
-    if any(map(_follows_store, arrays)):
+    if any(map(follows_store, arrays)):
         return False
     own = _contents(adata, key, record)
     held = {element for element in elements_of(key, earlier) if holds(group, *element)}
-    return set(own) != held or not all(_is_stored(own[each], group["/".join(each)]) for each in own)
-
-
-def _follows_store(value: Any) -> bool:
-    if isinstance(value, Mapping) and not hasattr(value, "to_memory"):
-        return any(map(_follows_store, value.values()))
-    return (is_lazy(value) and not is_stored_matrix(value)) or hasattr(value, "to_memory")
-
-
-def _is_stored(value: Any, element: Any) -> bool:
-    if is_lazy(value) or sparse.issparse(value):
-        return _is_same(value, element)
-    return _is_equal(value, plain(read_elem(element)) if isinstance(value, dict) else read_elem(element))
-
-
-def _is_equal(one: Any, other: Any) -> bool:
-    """Compare values and not types, which a trip through a file may change."""
-    if isinstance(one, dict | pd.DataFrame):
-        if not isinstance(other, type(one)) or set(one) != set(other):
-            return False
-        return all(_is_equal(one[name], other[name]) for name in one)
-    one, other = np.asarray(one), np.asarray(other)
-    if one.shape != other.shape or not np.array_equal(missing := pd.isna(one), pd.isna(other)):
-        return False
-    return bool(np.all(one[~np.asarray(missing)] == other[~np.asarray(missing)]))
+    return set(own) != held or not all(is_stored(own[each], group["/".join(each)]) for each in own)
 
 
 def _size(value: Any) -> int:
@@ -218,40 +192,3 @@ def _size(value: Any) -> int:
     if sparse.issparse(value):
         return int(value.nnz * (value.dtype.itemsize + np.dtype(np.int64).itemsize))
     return int(getattr(value, "nbytes", 0))
-
-
-def _refuse_other_names(adata: AnnData, group: Any, path: Path) -> None:
-    for axis in TABLES:
-        stored = pd.Index(read_elem(group[axis][group[axis].attrs["_index"]])).astype(str)
-        if not stored.equals(getattr(adata, f"{axis}_names")):
-            raise ValueError(
-                f"The {axis}_names of the data are not those of {path}. To fit a part and save it there, "
-                "pass mask_obs or mask_var in place of a subset."
-            )
-
-
-def _refuse_other_counts(adata: AnnData, records: Iterable[Mapping[str, Any]], group: Any, path: Path) -> None:
-    fitted: dict[str, Any] = {}
-    for record in records:
-        layers = [record[name] for name in ("methylated_layer", "total_layer") if name in record]
-        if all(name in adata.layers for name in layers):
-            fitted |= {f"layers/{name}": adata.layers[name] for name in layers}
-        elif adata.X is not None:
-            fitted["X"] = adata.X
-    differing = [name for name, matrix in fitted.items() if name in group and not _is_same(matrix, group[name])]
-    if differing:
-        raise ValueError(
-            f"The data and {path} have the same names but other values in {listing(differing)}, so the results do "
-            "not belong there. Name the store that the data came from, or save the data as a new one."
-        )
-
-
-def _is_same(matrix: Any, element: Any) -> bool:
-    stored = stored_matrix(element, keep=False)
-    # Dask gives one name to arrays that read the same element of the same store in the same chunks.
-    if is_lazy(matrix) and matrix.name in (stored.name, read_elem_lazy(element).name):
-        return True
-    if matrix.shape != stored.shape:
-        return False
-    flat = [each if each.ndim == 2 else each.reshape(len(each), -1) for each in (matrix, stored)]
-    return checksum(flat[0]) == checksum(flat[1])

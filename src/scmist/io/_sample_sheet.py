@@ -57,6 +57,8 @@ def list_samples(files: Files) -> tuple[list[list[Path]], pd.DataFrame]:
             return _from_sheet(sheet, path.parent, str(path))
         files = [files]
     paths = [path for entry in files for path in _expand(entry)]
+    # macOS puts a ._ file beside each real one on a shared disk, and Path.glob lists those too.
+    paths = [path for path in paths if not path.name.startswith("._")]
     _check_files(paths, "files")
     return [[path] for path in paths], pd.DataFrame({"file": [str(path) for path in paths]}, index=names_of(paths))
 
@@ -111,17 +113,29 @@ def _names_files_by_spaces(row: list[str]) -> bool:
 
 def _read_sheet(path: Path) -> pd.DataFrame | None:
     """Return a sample sheet, or None for another file, which may be too large to read at once."""
-    find = partial(_find_header, folder=path.parent)
-    start = find(saved_lines(path, HEAD_BYTES, fits=find))
+    fits = partial(_likeness_to_sheet, folder=path.parent)
+    start = _find_header(saved_lines(path, HEAD_BYTES, fits=fits), path.parent)
     if start is None:
         return None
-    sheet = read_columns(path, saved_lines(path, fits=find), start)
+    sheet = read_columns(path, saved_lines(path, fits=fits), start)
     sheet = without_summaries(sheet, find_column(sheet, FILE_COLUMNS) or sheet.columns[0], path)
     if ROW_NAMES in sheet and are_row_numbers(sheet[ROW_NAMES]):
         sheet = sheet.drop(columns=ROW_NAMES)
     return typed_columns(
         sheet, start.separator, but=[find_column(sheet, FILE_COLUMNS), find_column(sheet, NAME_COLUMNS)]
     )
+
+
+def _likeness_to_sheet(lines: list[str], folder: Path) -> int:
+    """Rank the sheets of a workbook. Notes may explain the column ``file``, but name no file that exists."""
+    start = _find_header(lines, folder)
+    return 0 if start is None else 1 + _names_real_file(lines, start, folder)
+
+
+def _names_real_file(lines: list[str], start: TableStart, folder: Path) -> bool:
+    """Whether the first row below a header holds the path of a file."""
+    first = split_line(next((line for line in lines[start.n_leading :] if not is_remark(line)), ""), start.separator)
+    return any(os.path.isfile(_located(entry, folder)) for entry in first)  # noqa: PTH113 (any text may stand here)
 
 
 def _find_header(lines: list[str], folder: Path) -> TableStart | None:
@@ -133,8 +147,7 @@ def _find_header(lines: list[str], folder: Path) -> TableStart | None:
     ):
         skipped += start.n_leading
         start = replace(start, n_leading=skipped)
-        first = split_line(next((line for line in lines[skipped:] if not is_remark(line)), ""), start.separator)
-        if any(os.path.isfile(_located(entry, folder)) for entry in first):  # noqa: PTH113 (any text may stand here)
+        if _names_real_file(lines, start, folder):
             return start
         if not any(name.endswith(":") for name in start.header or ()):
             found = start

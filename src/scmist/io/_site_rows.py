@@ -138,7 +138,8 @@ def _checked_rows(path: Path, layout: Layout, selection: Selection) -> pl.DataFr
         pass
     # Read as text, which is several times slower, the file either proves merely untidy or shows the line at fault.
     fields = scan_fields(path, _types(layout.columns), layout.separator_pattern, n_optional)
-    fields = fields.filter(pl.col("line") > layout.n_leading, ~pl.col("text").str.contains(SUMMARY_LINE))
+    is_summary = pl.any_horizontal((pl.col("text", "chrom") + " ").str.contains(SUMMARY_LINE)).fill_null(False)
+    fields = fields.filter(pl.col("line") > layout.n_leading, ~is_summary)
     if fault := first_fault(fields, {problem: holds | ~query.keep for problem, holds in query.rules.items()}, path):
         raise ValueError(f"{path} does not fit format {format.name!r}: {fault}")
     return collect(fields.filter(query.keep).select(query.outputs), path)

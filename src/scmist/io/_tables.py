@@ -155,8 +155,21 @@ def read_columns(path: Path, lines: Sequence[str], start: TableStart) -> pd.Data
     return table
 
 
-def read_annotations(path: StrPath) -> pd.DataFrame:
-    """Read a table with a header, indexed by the names in its first column. The others are typed by their values.
+@dataclass(frozen=True)
+class Annotations:
+    """A table of cells or samples, as text."""
+
+    rows: pd.DataFrame
+    separator: str
+
+    def of(self, names: pd.Index) -> pd.DataFrame:
+        """Return the rows of these names, typed by their values. Other rows, such as units, have no say in that."""
+        is_named = self.rows.index.isin(names)
+        return typed_columns(self.rows[is_named] if is_named.any() else self.rows, self.separator)
+
+
+def read_annotations(path: StrPath) -> Annotations:
+    """Read a table with a header, indexed by the names in its first column.
 
     If the first holds numbers and another is headed ``cell`` or the like, that has the names.
     """
@@ -177,7 +190,7 @@ def read_annotations(path: StrPath) -> pd.DataFrame:
     names = pd.Index(table.pop(key).tolist())
     if names.has_duplicates:
         raise ValueError(f"{file} has several rows named {listing(names[names.duplicated()].unique())}.")
-    return typed_columns(table, start.separator).set_axis(names)
+    return Annotations(table.set_axis(names), start.separator)
 
 
 def find_column(table: pd.DataFrame, candidates: tuple[str, ...]) -> str | None:

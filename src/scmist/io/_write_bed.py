@@ -60,13 +60,14 @@ def write_bed(
     key, modality
         Where an AnnData or a MuData holds the regions, as in :func:`scmist.get.dmr_table`.
     """
-    suffix = Path(Path(path).name.lower().removesuffix(".gz")).suffix
+    path = Path(path).expanduser()
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if suffix[1:] in _OTHER_FORMATS:
         raise ValueError(
             f"write_bed writes BED text, which a {suffix} file is not. End the name in .bed or .bed.gz, "
             "or use io.write_tracks for bigWig."
         )
-    if is_zarr(Path(path)) or h5py.is_hdf5(path):
+    if is_zarr(path) or h5py.is_hdf5(path):
         raise FileExistsError(f"{path} is a store, so a BED file does not replace it. Name another file.")
     if not isinstance(table, pd.DataFrame):
         table = StoredRegions.find(table, modality, key).ranked(max_qvalue=0.05)

@@ -29,4 +29,4 @@ def write_results(adata: Data, path: StrPath, *, modality: str | None = None, ov
     overwrite
         Whether to replace the store's results with older ones too.
     """
-    add_results(adata, modality, Path(path), overwrite=overwrite)
+    add_results(adata, modality, Path(path).expanduser(), overwrite=overwrite)

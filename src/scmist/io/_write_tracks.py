@@ -18,10 +18,11 @@ from .._core.log import logger
 from .._core.matrices import is_sparse
 from .._core.runner import Runner
 from .._core.text import listing
-from .._genome.bigwig import MAX_CHROMOSOMES, is_bigwig, is_own_bigwig, write_bigwig
+from .._genome.bigwig import MAX_CHROMOSOMES, is_bigwig, write_bigwig
 from .._genome.coordinates import MAX_POSITION
 from .._genome.tracks import sum_tracks, track_intervals
 from ._make_windows import make_windows
+from ._track_sets import mark_set, replaced_by
 
 MAX_TRACKS = 1000
 KINDS = ("level", "coverage")
@@ -62,8 +63,8 @@ def write_tracks(
         An AnnData or MuData with count layers, which may be sparse or lazy. Its features are sites or other intervals
         that do not overlap, with ``chrom``, ``start`` and ``end`` in `var`.
     folder
-        Where to write. It is made if need be. The tracks of an earlier call are removed, bigWig files of the same names
-        are replaced, and other files stay.
+        Where to write. It is made if need be. bigWig files of the same names are replaced, and the tracks that were
+        written together with those are removed. Other files stay.
     groupby
         One or more columns of `obs`, whose groups each give a track. Without this and `pseudotime_key`, each
         observation gives one. More than 1,000 tracks are refused.
@@ -101,7 +102,7 @@ def write_tracks(
     >>> scmist.io.write_tracks(sites, "cell_types/", groupby="cell_type")  # doctest: +SKIP
     >>> scmist.io.write_tracks(sites, "stages/", pseudotime_key="dpt_pseudotime", bins=4)  # doctest: +SKIP
     """
-    met, runner, folder = modality_of(adata, modality), Runner(n_jobs, progress=progress), Path(folder)
+    met, runner, folder = modality_of(adata, modality), Runner(n_jobs, progress=progress), Path(folder).expanduser()
     min_total = check_integer("min_total", min_total, 1)
     if 0 in met.shape:
         raise ValueError(f"The data is empty: it has {met.n_obs} observations and {met.n_vars} features.")
@@ -130,7 +131,7 @@ def write_tracks(
     ) as source:
         width = max(1, _BLOCK_ENTRIES[is_sparse(met.layers[total_layer])] // met.n_obs)
         blocks = source.blocks(np.flatnonzero(rank >= 0), width)
-        with atomic_set(folder, "tracks", lambda: [*paths, *filter(is_own_bigwig, folder.glob("*.bw"))]) as drafts:
+        with atomic_set(folder, "tracks", lambda: replaced_by(paths, folder)) as drafts:
             sums = sum_tracks(blocks, track.to_numpy(), min_total, runner, drafts.parent)
             for name, entries in zip(tracks.index, sums, strict=True):
                 entries = entries[np.argsort(rank[entries["column"]], kind="stable")]
@@ -138,6 +139,7 @@ def write_tracks(
                 files.append(
                     [_write(drafts / f"{name}.{kind}.bw", sizes, places, entries[kind], folder) for kind in KINDS]
                 )
+            mark_set(sorted(drafts.iterdir()))
     tracks[[f"{kind}_file" for kind in KINDS]] = files
     if (empty := tracks["level_file"].isna()).any():
         logger.warning("%s have no feature with min_total=%d reads.", listing(tracks.index[empty]), min_total)
@@ -151,7 +153,10 @@ def _write(
     known = ~np.isnan(values)
     if not known.any():
         return None
-    write_bigwig(draft, sizes, intervals[known], values[known])
+    # zarr's numbers spell out their byte order, which the writer does not take.
+    places = intervals[known]
+    places = places.assign(**{side: places[side].to_numpy(np.int64).view(np.int64) for side in ("start", "end")})
+    write_bigwig(draft, sizes, places, values[known])
     return str(folder / draft.name)
 
 
