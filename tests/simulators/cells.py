@@ -54,6 +54,27 @@ def biased_depth(seed, n_features=600, changing=0.1, loss=0.5):
     return _as_cells((methylated, methylated + unmethylated), time, changes)
 
 
+def poor_libraries(seed, n_features=200):
+    """Depth grows fourfold along time. At all times, one library in seven is shallow and too high. Nothing changes."""
+    rng, time, changes = _start(seed, 3000, n_features, 0)
+    poor = rng.random((3000, 1)) < 1 / 7
+    mean = expit(rng.normal(0.5, 1, n_features) + 0.8 * poor)
+    return _as_cells(_draw(rng, mean, 2.5 * 4 ** time[:, None] * np.where(poor, 0.25, 1), 0.1), time, changes)
+
+
+def small_lineage(seed, n_features=300):
+    """One cell in twelve is of a lineage that switches late in 30% of the features. Fates are vague but right."""
+    rng, time, changes = _start(seed, 1500, n_features, 0.3)
+    prior = np.array([6, 5, 1]) / 12
+    lineage, clarity = rng.choice(3, 1500, p=prior), 2.5 * (time[:, None] - 0.3).clip(0)
+    step = changes * rng.choice([-2, 2], n_features) * expit((time[:, None] - 0.6) / 0.04)
+    mean = expit(rng.normal(0.3, 0.8, n_features) + step * (lineage[:, None] == 2))
+    adata = _as_cells(_draw(rng, mean, 8, 0.1), time, changes)
+    odds = prior * np.exp(clarity * (clarity * np.eye(3)[lineage] + rng.standard_normal((1500, 3))))
+    adata.obsm["fates"] = pd.DataFrame(odds / odds.sum(axis=1, keepdims=True), adata.obs_names, list("ABC"))
+    return adata
+
+
 def plates(seed, n_features=300, sd=0.15):
     """Eight plates follow one another along time, and each shifts each feature by `sd` logits. Wells do nothing."""
     rng, plate = np.random.default_rng(seed), np.arange(768) // 96
@@ -88,14 +109,16 @@ def noisy_donors(seed, n_features=400):
     return _as_cells(counts, time, np.zeros(n_features, bool), group=group, donor=donor.astype(str))
 
 
-def paired(seed, n_features=200, gap=0.0, noise=0.0, lead=0.0):
+def paired(seed, n_features=200, gap=0.0, noise=0.0, lead=0.0, *, exact=False):
     """Methylation falls, and each gene rises `lead` later, in 2,000 cells that thin out along time.
 
-    Methylation may take two steps `gap` apart, and may keep a clock that lies `noise` from the RNA's pseudotime.
+    Methylation may take two steps `gap` apart, and may keep a clock that lies `noise` from the RNA's pseudotime. If
+    that is `exact`, the noise is methylation's own.
     """
     rng = np.random.default_rng(seed)
     own, centre = rng.beta(1, 3 if noise else 1, 2000), rng.uniform(0.3, 0.55, n_features)
     time = own + rng.normal(0, noise, 2000)
+    time, own = (own, time) if exact else (time, own)
     done = np.mean([expit((own[:, None] - centre + side * gap / 2) / 0.03) for side in (-1, 1)], axis=0)
     met = _as_cells(_draw(rng, 0.8 - rng.uniform(0.3, 0.6, n_features) * done, 8, 0.1), time, np.ones(n_features, bool))
     met.var["true_lag"] = lead

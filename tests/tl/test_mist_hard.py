@@ -56,6 +56,20 @@ def test_depth_that_biases_nothing_is_left_alone():
     assert (adata.obs["mist_weight"] > 0.9).all()
 
 
+def test_poor_libraries_are_no_bias_of_depth():
+    adata = cells.poor_libraries(0)
+    null, _, n_false = rates(adata)
+    assert "mist_depth_shift" not in adata.obs
+    assert null < 0.09
+    assert n_false <= 1
+
+
+def test_a_small_lineage_keeps_its_cells_of_unsure_fate():
+    adata = cells.small_lineage(0)
+    rates(adata, lineage_key="fates")
+    assert (adata.obs["mist_status"] == "outlier").sum() <= 2
+
+
 def test_cells_of_another_type_are_left_out_of_lineages():
     adata = cells.strangers(0)
     null, sensitivity, _ = rates(adata, lineage_key="fates")
@@ -80,6 +94,14 @@ def test_plates_are_named_unless_the_fit_knows_them(caplog, sd, options, warns):
     rates(cells.plates(0, 100, sd), **options)
     assert ("sample_key='plate'" in caplog.text) == warns
     assert "well" not in caplog.text
+
+
+def test_columns_of_any_kind_do_not_stop_the_search_for_plates(caplog):
+    adata = cells.plates(0, 60)
+    adata.obs["bytes"], adata.obs["swapped"] = b"\xff", np.zeros(adata.n_obs, ">i4")
+    adata.obs.insert(0, "well", 0, allow_duplicates=True)
+    rates(adata)
+    assert "sample_key='plate'" in caplog.text
 
 
 @pytest.fixture(scope="module", params=[0, 2], ids="drift {}".format)
@@ -111,8 +133,24 @@ def test_features_that_stand_for_the_genome_give_its_level_themselves():
     np.testing.assert_array_equal(adata.var["mist_pvalue"], alone.var["mist_pvalue"])
 
 
-def lags(mdata):
-    tl.mist(mdata, "pseudotime", modality="met")
+def test_steady_features_stay_steady_while_the_genome_drifts(caplog):
+    adata = cells.plates(0, 100, sd=0)
+    adata.obs["global_level"] = 0.3 + 0.1 * adata.obs["pseudotime"].clip(0)
+    assert rates(adata)[2] == rates(adata, adjust_global=True)[2] == 0
+    assert "genome-wide level" not in caplog.text
+
+
+def test_a_loss_that_the_genome_lacks_is_kept_in_regions_of_unknown_origin(caplog):
+    adata = cells.biased_depth(0, 100, changing=1, loss=0)
+    adata.obs["global_level"] = np.random.default_rng(0).uniform(0.7, 0.72, adata.n_obs)
+    for options in {}, {"adjust_global": True}:
+        tl.mist(adata, "pseudotime", **QUICK, **options)
+        assert (adata.var["mist_qvalue"] < 0.05).mean() > 0.8
+    assert "genome-wide level moves" not in caplog.text
+
+
+def lags(mdata, **options):
+    tl.mist(mdata, "pseudotime", modality="met", **options)
     tl.lead_lag(mdata)
     return mdata["met"].var
 
@@ -126,3 +164,15 @@ def test_a_noisy_clock_is_no_lag_and_hides_no_lead(lead):
     timed = lags(cells.paired(1, 100, noise=0.1, lead=lead)).query("lead_lag_status == 'ok'")
     assert timed["lead_lag_time"].mean() == pytest.approx(lead, abs=0.02)
     assert timed["true_lag"].between(timed["lead_lag_lower"], timed["lead_lag_upper"]).mean() > 0.9
+
+
+def test_a_noisy_clock_is_corrected_by_rank_too(caplog):
+    timed = lags(cells.paired(1, 100, noise=0.1), rank=True).query("lead_lag_status == 'ok'")
+    assert timed["lead_lag_time"].mean() == pytest.approx(0, abs=0.025)
+    assert "fits one modality more closely" in caplog.text
+
+
+def test_methylation_that_scatters_about_an_exact_pseudotime_is_no_lag():
+    timed = lags(cells.paired(1, 100, noise=0.1, exact=True)).query("lead_lag_status == 'ok'")
+    assert (timed["lead_lag_pvalue"] < 0.05).mean() < 0.1
+    assert (timed["lead_lag_lower"] * timed["lead_lag_upper"] > 0).equals(timed["lead_lag_pvalue"] < 0.05)

@@ -186,11 +186,10 @@ def warn_of_clusters(
     keys, donor, labelings = observations.keys, observations.donor_codes, {}
     results = [name for record in records_of(adata.uns).values() for name in slots_of(record)["obs"]]
     told = [keys.pseudotime_key, keys.groupby, keys.lineage_key, keys.sample_key, *keys.covariates, *results]
-    for name in (name for name in adata.obs.columns if name not in told):
-        values = column_of(adata.obs, name).iloc[observations.rows]
-        codes = (
-            values.astype(str).where(values.notna()).factorize()[0] if values.dtype == object else values.factorize()[0]
-        )
+    for name in (name for name in adata.obs.columns.drop_duplicates(keep=False) if name not in told):
+        values = column_of(adata.obs, name)
+        labels = values.map(repr, na_action="ignore") if values.dtype == object else values.astype(object)
+        codes = labels.iloc[observations.rows].factorize()[0]
         n_labels = codes.max() + 1
         # Donors are the replicates, so what lies within them is allowed for.
         is_nested = donor is not None and len(np.unique(donor * (n_labels + 1) + codes)) <= n_labels + (codes < 0).any()
@@ -198,10 +197,10 @@ def warn_of_clusters(
             labelings[name] = codes
     effects = pd.Series(design_effects(list(labelings.values())) if labelings else [], list(labelings), dtype=float)
     if len(found := effects[effects > 1].sort_values(ascending=False, kind="stable")):
-        name = found.index[0]
+        name = max(found.index, key=lambda name: labelings[name].max())
         logger.warning(
-            "Cells cluster by obs[%r]%s: its groups differ %.1f times as much as chance would make them, so p-values "
-            "may be too small. If it is a plate, batch or donor, pass sample_key=%r; or covariates=%r, if each of its "
-            "groups spans all that is compared.",
-            *(name, f" (and by {listing(found.index[1:])})" * (len(found) > 1), found.iloc[0], name, name),
+            "Cells cluster by these columns of obs, up to %.1f times as much as chance would make them: %s. That is "
+            "expected of cell types and stages. With plates, batches or donors, p-values are too small: pass the "
+            "column as in sample_key=%r, or as a covariate if each of its groups spans all that is compared.",
+            *(found.iloc[0], listing(found.index), name),
         )

@@ -44,9 +44,14 @@ def genome_logits(adata: AnnData, rows: np.ndarray) -> np.ndarray | None:
     return logit(np.where(known, level, level[known].mean())) if known.mean() > 0.5 else None
 
 
+def are_chosen(adata: AnnData) -> bool:
+    """Return whether the features are regions from `get.dmr_table`, other than variable ones."""
+    return {"qvalue", "direction"} <= set(adata.var.columns)
+
+
 def selection_caveat(adata: AnnData) -> str | None:
-    """Warn if the features are regions from `get.dmr_table`, other than variable ones, and return the warning."""
-    if not {"qvalue", "direction"} <= set(adata.var.columns):
+    """Warn of features that `are_chosen`, and return the warning."""
+    if not are_chosen(adata):
         return None
     logger.warning(CHOSEN)
     return CHOSEN

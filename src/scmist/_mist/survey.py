@@ -14,26 +14,27 @@ from .._core.log import logger, silenced
 from .._core.observations import OUTLIER, Observations, warn_of_clusters
 from .._core.runner import Runner
 from .._core.seeds import feature_lottery
-from .._genome.whole import genome_logits
-from .._stats.global_level import NOTABLE_DRIFT, drift, follows_genome, genome_shift, level_sums, rough_shift
-from .._stats.residuals import design_effects, outliers
+from .._genome.whole import are_chosen, genome_logits
+from .._stats.global_level import NOTABLE_DRIFT, drift, genome_shift, is_genome_wide, level_sums, rough_shift
+from .._stats.residuals import design_effects
 from .design import Design
 from .model import global_level
 from .model.basis import Spline
+from .model.curves import Curves
 from .model.entries import Observed
 from .model.fit import usable
 from .model.global_level import MIN_FEATURES, GlobalLevel, Shift, Trends, trend_design
 from .model.layout import Cells
 from .model.regression import Regression
 from .model.settings import Settings
-from .model.survey import Residuals, block_width, plain_curves, roughly_fitted
+from .model.survey import Sample, block_width, plain_curves
 
 BLOCK_ENTRIES = 2**20
 N_FEATURES_FOR_LEVEL = 2000
 """How many observed features an average cell has among those that its genome-wide level comes from."""
 N_FEATURES_FOR_RESIDUALS, MAX_RESIDUALS = 200, 2**24
 """The same for its residuals, as far as the memory for them goes."""
-N_FEATURES_FOR_STRANGERS, N_ROUNDS_FOR_STRANGERS = 1000, 2
+N_FEATURES_FOR_STRANGERS, N_ROUNDS_FOR_STRANGERS = 1000, 3
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,6 @@ def survey(
     lottery, n_cells = feature_lottery(adata.var_names), len(design.observations)
     pool = _blocks(source, lottery[:N_FEATURES_FOR_LEVEL])
     sums = np.sum(list(runner.map(_sums, pool, description="Surveying")), axis=0)
-    sums, depth = sums[:-1], sums[-1]
     per_observed = min(adata.n_vars, N_FEATURES_FOR_LEVEL) / max(sums[2].mean(), 1)
     is_default = settings.likelihood == Settings.likelihood
     seeks_strangers = is_default and design.cells.fates is not None
@@ -74,12 +74,12 @@ def survey(
 
     # Strangers pull their lineage's curve towards themselves, and so hide others until they are left out.
     for _ in range(N_ROUNDS_FOR_STRANGERS * seeks_strangers):
-        if residuals is None or not (strangers := outliers(residuals.standardised())).any():
+        if residuals is None or not (strangers := residuals.strangers(design.cells)).any():
             break
         with silenced():
             design = design_of(design.observations.without(strangers, OUTLIER, "a methylome of another type"))
         source = replace(source, rows=design.observations.rows)
-        residuals, sums, depth = _residuals(source, sample, design, runner), sums[:, ~strangers], depth[~strangers]
+        residuals, sums = _residuals(source, sample, design, runner), sums[:, ~strangers]
     if n_strangers := n_cells - len(design.observations):
         logger.warning(
             "Leaving out %d cells whose methylation is unlike that of their lineages at their time, as that of another "
@@ -95,28 +95,32 @@ def survey(
     if residuals is not None and is_default:
         own_rho, weight = residuals.own_rho()
         design = replace(design, cells=replace(cells, own_rho=own_rho if own_rho.any() else None))
-        if not settings.adjust_global and (bias := residuals.depth_bias(cells, depth)):
+        if not settings.adjust_global and (bias := residuals.depth_bias(cells)):
             shift = Shift.for_all(*bias)
             logger.warning(
-                "Depth goes with pseudotime or the groups, and among cells that are otherwise alike it shifts all "
-                "levels, by up to %.2f logits. The curves and tests allow for that.",
+                "Depth goes with pseudotime or the groups, and features have more calls in one state than in the "
+                "other. That shifts shallow cells' levels by up to %.2f logits, which the curves and tests allow for.",
                 np.ptp(bias[0]),
             )
 
-    genome = genome_logits(adata, design.observations.rows)
-    if not settings.adjust_global:
-        if genome is not None:
+    genome, trends = genome_logits(adata, design.observations.rows), trend_design(cells)
+    level = None
+    if genome is None or (residuals is not None and not are_chosen(adata)):
+        level = rough_shift(sums) - (0 if shift is None else shift.mean)
+        if settings.adjust_global:
+            start = GlobalLevel.start(design.cells, settings.family, np.argsort(lottery) % 2, level)
+            shift = _refined(start, _blocks(source, lottery[: int(N_FEATURES_FOR_LEVEL * per_observed)], 256), runner)
+            level = shift.mean
+    if genome is not None and (level is None or not is_genome_wide(level, genome, sums[2], trends)):
+        if settings.adjust_global:
+            logger.info("The features do not stand for the genome, so its level comes from obs['global_level'].")
+            shift = Shift.for_all(genome_shift(sums, genome, trends), global_level.GENOME_LOADING_SD)
+        else:
             _warn_of_drift(genome, sums[2], cells, NOTABLE_DRIFT)
-        elif adata.n_vars >= MIN_FEATURES:
-            # Among few features, some that change can move the mean.
-            least = max(NOTABLE_DRIFT, 3 / np.sqrt(min(adata.n_vars, N_FEATURES_FOR_LEVEL)))
-            _warn_of_drift(rough_shift(sums) - (0 if shift is None else shift.mean), sums[1], cells, least)
-    elif genome is not None and (residuals is None or not follows_genome(sums, genome, trend_design(cells))):
-        logger.info("The features do not stand for the genome, so its level comes from obs['global_level'].")
-        shift = Shift.for_all(genome_shift(sums, genome, trend_design(cells)), global_level.GENOME_LOADING_SD)
-    else:
-        start = GlobalLevel.start(design.cells, settings.family, np.argsort(lottery) % 2, rough_shift(sums))
-        shift = _refined(start, _blocks(source, lottery[: int(N_FEATURES_FOR_LEVEL * per_observed)], 256), runner)
+    elif level is not None and not settings.adjust_global and adata.n_vars >= MIN_FEATURES:
+        # Among few features, some that change can move the mean.
+        least = max(NOTABLE_DRIFT, 3 / np.sqrt(min(adata.n_vars, N_FEATURES_FOR_LEVEL)))
+        _warn_of_drift(level, sums[1], cells, least)
     return Survey(design, shift, weight)
 
 
@@ -135,24 +139,22 @@ def _blocks(source: Source, columns: np.ndarray, widest: int = BLOCK_ENTRIES) ->
 
 
 def _sums(block: Block) -> np.ndarray:
-    """Return `level_sums`, and each cell's depth."""
-    part, total, _ = observed(block)
-    return np.vstack([level_sums(part, total), total.sum(axis=0)])
+    return level_sums(*observed(block)[:2])
 
 
-def _residuals(source: Source, columns: np.ndarray, design: Design, runner: Runner) -> Residuals | None:
+def _residuals(source: Source, columns: np.ndarray, design: Design, runner: Runner) -> Sample | None:
     if len(columns) < MIN_FEATURES:
         return None
     spline = Spline.of(design.cells.time)
-    regression = plain_curves(design.cells, spline, design.boundaries).regression
+    curves = plain_curves(design.cells, spline, design.boundaries)
     blocks = _blocks(source, columns, block_width(design.cells, spline))
-    parts = list(filter(None, runner.map(_residual_block, blocks, regression, description="Cells")))
-    return Residuals.joined(parts) if sum(len(part.score) for part in parts) >= MIN_FEATURES else None
+    parts = list(filter(None, runner.map(_residual_block, blocks, curves, description="Cells")))
+    return Sample.joined(parts) if sum(len(part.score) for part in parts) >= MIN_FEATURES else None
 
 
-def _residual_block(block: Block, regression: Regression) -> Residuals | None:
-    entries = usable(observed(block), regression.frame, global_level.MIN_CELLS)[0]
-    return roughly_fitted(entries, regression)[1] if len(entries) else None
+def _residual_block(block: Block, curves: Curves) -> Sample | None:
+    entries = usable(observed(block), curves.regression.frame, global_level.MIN_CELLS)[0]
+    return Sample.fitted(entries, curves) if len(entries) else None
 
 
 def _warn_of_drift(shift: np.ndarray, weights: np.ndarray, cells: Cells, least: float) -> None:

@@ -10,15 +10,15 @@ A `design` is (observations, terms), and spans a constant.
 from collections.abc import Callable
 
 import numpy as np
-from scipy.special import chdtrc, chdtri, fdtrc, logit
+from scipy.special import chdtrc, chdtri, fdtrc
 
 from .._core.jit import kernel
 
 SIGNIFICANT = 1e-3
 NOTABLE_DRIFT = 0.15
 """Logits. A smaller change of the genome's level moves a feature by under 4%."""
-SCALE_TOLERANCE = 0.3
-"""Kinds of feature, such as gene bodies and tiles, follow the genome's drift to within this share of it."""
+MAX_GAIN = 4.0
+"""Sites near 0 or 1 damp the genome's mean level, so features may drift up to this many times as far in logits."""
 LEAST_SPREAD = 0.1
 """Logits. Observations whose levels differ by less than this say little on how far features follow them."""
 MAX_STEPS = 100
@@ -33,11 +33,11 @@ def is_locus(position: np.ndarray) -> bool:
 
 @kernel
 def level_sums(methylated: np.ndarray, total: np.ndarray) -> np.ndarray:
-    """Return, for each observation (columns), sums over its features of level − m, m (1 − m), 1 and m.
+    """Return, for each observation (columns), sums over its features of level − m, m (1 − m) and 1.
 
     Here m is the feature's mean level.
     """
-    sums = np.zeros((4, total.shape[1]))
+    sums = np.zeros((3, total.shape[1]))
     levels = np.empty(total.shape[1])
     for f in range(len(total)):
         summed = n_seen = 0.0
@@ -51,7 +51,6 @@ def level_sums(methylated: np.ndarray, total: np.ndarray) -> np.ndarray:
             sums[0, j] += seen * (levels[j] - mean)
             sums[1, j] += seen * mean * (1 - mean)
             sums[2, j] += seen
-            sums[3, j] += seen * mean
     return sums
 
 
@@ -115,12 +114,10 @@ def drift(shift: np.ndarray, weights: np.ndarray, design: np.ndarray) -> float:
     return float(np.ptp(np.quantile(fitted[weights > 0], [0.02, 0.98])) * np.sqrt(1 - 1 / ratio))
 
 
-def follows_genome(sums: np.ndarray, genome: np.ndarray, design: np.ndarray) -> bool:
-    """Return whether the features' mean level moves along a design as the `genome`'s logit level does."""
-    n_seen = np.maximum(sums[2], 1)
-    level = (sums[3].sum() / n_seen.sum() + sums[0] / n_seen).clip(1e-4, 1 - 1e-4)
-    tolerance = NOTABLE_DRIFT + SCALE_TOLERANCE * drift(genome, sums[2], design)
-    return drift(logit(level) - genome, sums[2], design) < tolerance
+def is_genome_wide(shift: np.ndarray, genome: np.ndarray, weights: np.ndarray, design: np.ndarray) -> bool:
+    """Return whether the `genome`'s logit level bears out any drift of the features' common `shift` along a design."""
+    own, whole = (smoothed(design, x - np.average(x, weights=weights), weights) for x in (shift, genome))
+    return drift(shift, weights, design) < NOTABLE_DRIFT or MAX_GAIN * weights @ (own * whole) > weights @ own**2
 
 
 def genome_shift(sums: np.ndarray, genome: np.ndarray, design: np.ndarray) -> np.ndarray:

@@ -14,6 +14,7 @@ from .._core.access import Data, modality_of, obs_column
 from .._core.checks import Seed, storable_seed
 from .._core.counts import METHYLATED, TOTAL, Source, has_counts, open_inputs, open_source
 from .._core.files import StrPath
+from .._core.log import logger
 from .._core.results import claim_slots, write_result
 from .._core.runner import Runner
 from .._core.text import listing
@@ -140,10 +141,16 @@ def lead_lag(
     met_cells = replace(met_cells, own_rho=fit.surveyed(met_rows)[1])
     with open_source(fit.adata, met_rows, runner, **fit.layers, allow_levels=True, scratch=scratch) as source:
         met_timing, met_sums = run.time_methylation(fit, source, met_cells, ranges, paired, runner)
-    met_timing, timing = on_one_clock(met_timing, timing, (met_sums, sums), met_cells)
+    seen = [met_timing[of_feature], timing[of_pair]]
+    if corrected := on_one_clock(seen, [met_sums, sums], [met_cells, cells], fit.clock):
+        logger.warning(
+            "Pseudotime fits one modality more closely than the other, as it does the one that it came from. Lags are "
+            "corrected for that, and their intervals and p-values hold with and without the correction."
+        )
 
-    table = lag_table(fit, features, second.var_names[partners], met_timing[of_feature], timing[of_pair], other)
+    table = lag_table(fit, features, second.var_names[partners], corrected or seen, seen, other)
     record = {
+        "clock_corrected": corrected is not None,
         "other": other,
         "likelihood": settings.family.name,
         "layer": layer,

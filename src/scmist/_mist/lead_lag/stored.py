@@ -21,12 +21,20 @@ VARM = ("beta", "beta_cov")
 
 
 def lag_table(
-    fit: MistFit, features: np.ndarray, partners: pd.Index, met: Timing, other: Timing, name: str
+    fit: MistFit, features: np.ndarray, partners: pd.Index, timings: list[Timing], seen: list[Timing], name: str
 ) -> pd.DataFrame:
-    """Return a row for each pair and group, from their (pairs, groups) timings. `name` is the other modality's."""
-    pair, group = np.indices(met.status.shape).reshape(2, -1)
-    met, other, clock = met[pair, group], other[pair, group], fit.clock
-    results, reasons = lags(met, other, clock), STATUSES[1:]
+    """Return a row for each pair and group, from both sides' (pairs, groups) timings. `name` is the other modality's.
+
+    The data cannot say whether `timings` were rightly corrected from those `seen`, so a lag must hold in both.
+    """
+    pair, group = np.indices(seen[0].status.shape).reshape(2, -1)
+    (met, other), clock, reasons = (side[pair, group] for side in timings), fit.clock, STATUSES[1:]
+    results, plain = lags(met, other, clock), lags(seen[0][pair, group], seen[1][pair, group], clock)
+    results |= {
+        "lower": np.minimum(results["lower"], plain["lower"]),
+        "upper": np.maximum(results["upper"], plain["upper"]),
+        "pvalue": np.where(results["lag"] * plain["lag"] < 0, 1, np.maximum(results["pvalue"], plain["pvalue"])),
+    }
     sides = "methylation", "other" if name == "methylation" else name
     labels = ["ok", *(f"{side}: {reason}" for side in sides for reason in reasons), NO_PARTNER]
     status = np.select([met.status != TIMED, other.status != TIMED], [met.status, other.status + len(reasons)])

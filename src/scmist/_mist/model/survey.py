@@ -5,11 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import fdtrc
+from scipy.special import expit, stdtr
 
-from ..._stats.exchange import donor_means
 from ..._stats.global_level import SIGNIFICANT, drift, smoothed
-from ..._stats.residuals import stand_out
+from ..._stats.residuals import outliers, stand_out
 from .algebra import Stack
 from .basis import Basis, Spline
 from .curves import Curves
@@ -44,22 +43,49 @@ class Residuals(Stack):
     """w (y − m)."""
     information: np.ndarray
     """w m (1 − m), the variance of the score."""
-    weight: np.ndarray
 
     @classmethod
     def of(cls, entries: Entries, regression: Regression, mode: Mode) -> Residuals:
         """Take entries with their weights, and a fit to them."""
-        order, terms = regression.frame.layout.order, regression.terms(entries, mode.position, mode.deviations)
-        dense = np.zeros((3, len(entries), len(order)), np.float32)
-        at = np.repeat(np.arange(len(entries)) * len(order), entries.counts) + order[entries.cell]
-        for row, values in zip(dense, (terms.score, terms.curvature, entries.weight), strict=True):
-            row.ravel()[at] = values
-        return cls(*dense)
+        terms = regression.terms(entries, mode.position, mode.deviations)
+        return cls(*_dense(entries, regression.frame.layout, terms.score, terms.curvature))
+
+
+@dataclass(frozen=True)
+class Sample(Residuals):
+    """The residuals of a sample of features, with their weights, their calls and their curves."""
+
+    weight: np.ndarray
+    calls: np.ndarray
+    """0 for levels without counts."""
+    beta: np.ndarray
+    """(features, curves, terms)."""
+
+    @classmethod
+    def fitted(cls, entries: Entries, curves: Curves) -> Sample:
+        """Fit some features roughly."""
+        regression, frame = curves.regression, curves.regression.frame
+        prior = DonorPrior.vague(frame.donor_shapes.shape[1], frame.layout.n_slots, frame.layout.n_groups)
+        _, mode, dispersion = rough_fit(entries, regression, prior)
+        weighed, calls = dispersion.entries, 1 / np.where(entries.noise > 0, entries.noise, np.inf)
+        residuals = Residuals.of(weighed, regression, mode)
+        known = _dense(entries, frame.layout, weighed.weight, calls)
+        return cls(residuals.score, residuals.information, known[0], known[1], curves.at(mode.position))
 
     def standardised(self, *, beyond_level: bool = False) -> np.ndarray:
         """Return the scores with features on one scale, and perhaps without each cell's genome-wide shift."""
         score = self.score - self.information * self._shift() if beyond_level else self.score
-        return score / np.sqrt(self.information.mean(axis=1, keepdims=True))
+        return score / self._scale()
+
+    def strangers(self, cells: Cells) -> np.ndarray:
+        """Return the cells of another type: outliers that no one lineage explains, as it does a cell of unsure fate."""
+
+        def moves(chosen: np.ndarray) -> np.ndarray:
+            logits = self.beta @ Spline.of(cells.time)(cells.time[chosen]).T
+            mixed = np.einsum("fki,ik->fi", logits, cells.membership[chosen])
+            return (expit(logits.swapaxes(0, 1)) - expit(mixed)) * self.weight[:, chosen] / self._scale()
+
+        return outliers(self.standardised(), moves)
 
     def own_rho(self) -> tuple[np.ndarray, np.ndarray]:
         """Return each cell's own correlation κ between calls, and the share of its weight that this leaves it.
@@ -83,36 +109,45 @@ class Residuals(Stack):
         share[noisy] = left.sum(axis=0) / information[:, noisy].sum(axis=0)
         return rho, share
 
-    def depth_bias(self, cells: Cells, depth: np.ndarray) -> tuple[np.ndarray, float] | None:
+    def depth_bias(self, cells: Cells) -> tuple[np.ndarray, float] | None:
         """Return the shift that depth gives each cell, and how far features' loadings on it lie from 1.
 
-        Where molecules are lost by their state, a shallow cell is seen mostly where it is methylated. Only cells at
-        one time, in one group and donor, can show that. None if they don't, or if depth does not go with the design.
+        Where molecules are lost by their state, a feature has more calls in a cell in which it is methylated. A
+        shallow cell is seen mostly where it has more calls than its depth would give it, so its levels are too high.
+        As in Heckman's correction, the shift is a cell's mean excess of calls times the slope of levels on that
+        excess. The slope comes from within cells, since poor libraries or S phase move a cell's depth and level
+        together at any time. None unless it is significant, and the shift goes with the design.
         """
-        weights, shift = self.information.sum(axis=0, dtype=float), self._shift()
-        x = np.log1p(depth.clip(*np.quantile(depth, [0.01, 0.99])))
-        powers = np.column_stack([x - x.mean(), (x - x.mean()) ** 2])
-        known = np.hstack([powers, Spline.of(cells.time)(cells.time), trend_design(cells), cells.covariates])
-        if cells.donor is not None:
-            known -= donor_means(known, cells.donor)[cells.donor]
-        left = known[:, :2] - smoothed(known[:, 2:], known[:, :2], weights)
-        slopes = np.linalg.lstsq(left.T * weights @ left, left.T * weights @ shift, rcond=1e-10)[0]
-        seen, df = left @ slopes, np.count_nonzero(weights) - known.shape[1]
-        if df < 1 or fdtrc(2, df, weights @ seen**2 / 2 * df / (weights @ (shift - seen) ** 2 + 1e-300)) > SIGNIFICANT:
+        if not self.calls.any():
             return None
-        bias = powers @ slopes
+        depth, weights = self.calls.sum(axis=0), self.information.sum(axis=0) + 1e-30
+        excess = self.calls - np.outer(self.calls.sum(axis=1) / depth.sum(), depth)
+        # Calls come several to a read, which each cell's variance over its mean allows for.
+        excess *= depth / (np.square(excess).sum(axis=0) + 1e-30)
+        selected = (self.information * excess).sum(axis=0) / weights
+        excess -= selected
+        gradients, information = (self.score * excess).sum(axis=1), (self.information * excess**2).sum(dtype=float)
+        t = gradients.sum() / (np.sqrt(len(gradients)) * gradients.std(ddof=1) + 1e-30)
+        if 2 * stdtr(len(gradients) - 1, -abs(t)) > SIGNIFICANT:
+            return None
+        x = np.log1p(depth.clip(*np.quantile(depth, [0.01, 0.99])), dtype=float)
+        bias = gradients.sum() / information * smoothed(np.vander(x - x.mean(), 3), selected, weights)
         if not drift(bias, weights, trend_design(cells)):
             return None
+        seen = bias - smoothed(trend_design(cells), bias, weights)
         information = self.information @ seen**2
         return bias - bias.mean(), loading_sd(self.score @ seen - information, information)
 
     def _shift(self) -> np.ndarray:
         return self.score.sum(axis=0) / (self.information.sum(axis=0) + 1e-30)
 
+    def _scale(self) -> np.ndarray:
+        return np.sqrt(self.information.mean(axis=1, keepdims=True))
 
-def roughly_fitted(entries: Entries, regression: Regression) -> tuple[Mode, Residuals]:
-    """Fit some features, with a vague prior on any donors."""
-    frame = regression.frame
-    prior = DonorPrior.vague(frame.donor_shapes.shape[1], frame.layout.n_slots, frame.layout.n_groups)
-    _, mode, dispersion = rough_fit(entries, regression, prior)
-    return mode, Residuals.of(dispersion.entries, regression, mode)
+
+def _dense(entries: Entries, layout: Layout, *values: np.ndarray) -> np.ndarray:
+    dense = np.zeros((len(values), len(entries), len(layout.order)), np.float32)
+    at = np.repeat(np.arange(len(entries)) * len(layout.order), entries.counts) + layout.order[entries.cell]
+    for row, own in zip(dense, values, strict=True):
+        row.ravel()[at] = own
+    return dense

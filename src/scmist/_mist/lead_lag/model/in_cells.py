@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
@@ -10,6 +10,7 @@ from scipy import sparse
 from scipy.special import expit
 
 from ...model.basis import Basis
+from ...model.clock import Clock
 from ...model.coverage import balanced_steps, time_points
 from ...model.families import Family
 from ...model.layout import N_BINS, Cells
@@ -22,8 +23,8 @@ GAPS, WIDTHS_IN_GAP = (0.14, 0.19, 0.25, 0.32, 0.4), (9, 14)
 """The two equal steps that are tried: how far apart, as a share of the range, and how many of their widths that is."""
 CLOCK_Z = 3.0
 """The standard errors by which one modality's clock must be the noisier, to be corrected."""
-SHIFT_ERROR = 0.25
-"""The correction rests on a smoothed density and on normal noise, and is right to about this share of itself."""
+SLOPE_STEP = 0.05
+"""The share of the range over which ranks are taken to grow evenly."""
 
 
 @dataclass(frozen=True)
@@ -108,22 +109,31 @@ def clock_noise(sums: np.ndarray) -> tuple[float, float]:
     return variances[1], np.square(inverse[1] @ (excess - np.tensordot(variances, response, 1))).sum()
 
 
-def on_one_clock(first: Timing, second: Timing, sums: tuple[np.ndarray, ...], cells: Cells) -> tuple[Timing, Timing]:
-    """Correct the (pairs, curves) times of the modality whose clock lies further from the pseudotime.
+def on_one_clock(
+    timings: list[Timing], sums: list[np.ndarray], cells: list[Cells], clock: Clock
+) -> list[Timing] | None:
+    """Return both (pairs, curves) timings, corrected for the clock that lies further from the pseudotime, if one does.
 
     Where cells thin out along pseudotime, more of them have strayed there from the crowded side than from the other.
     So a noisy clock's switch is seen too far towards the thin side. Tweedie's formula gives the shift: the noise's
-    variance times the slope of the cells' log density.
+    variance times the slope of the cells' log density. Ranks would hide that slope, so both are taken without.
     """
-    (one, error), (other, other_error) = map(clock_noise, sums)
+    ends = clock.knots[[0, -1]]
+    plain, step = Clock(ends, np.array([0.0, 1.0])), SLOPE_STEP * np.ptp(ends)
+    pseudotimes, noise = [clock.to_user(own.time) for own in cells], []
+    for own, pseudotime in zip(sums, pseudotimes, strict=True):
+        before, after = (pseudotime + np.array([[-step], [step]])).clip(*ends)
+        slope = (clock.to_model(after) - clock.to_model(before)) / (plain.to_model(after) - plain.to_model(before))
+        noise.append(clock_noise(own * slope ** np.arange(3)[:, None]))
+    (one, error), (other, other_error) = noise
     if (one - other) ** 2 <= CLOCK_Z**2 * (error + other_error):
-        return first, second
-    noisy, variance = first if one > other else second, abs(max(one, 0) - max(other, 0)) + 1e-12
-    grid = np.linspace(0, 1, 101)
-    for k, member in enumerate(cells.membership.T):
+        return None
+    noisy, variance = int(other > one), abs(max(one, 0) - max(other, 0)) + 1e-12
+    grid, time = np.linspace(0, 1, 101), plain.to_model(pseudotimes[noisy])
+    switches = plain.to_model(clock.to_user(timings[noisy].time))
+    for switch, member in zip(switches.T, cells[noisy].membership.T, strict=True):
         # The density is smoothed by half of that variance, which makes the shift twice that of the cells' local mean.
-        near = np.exp(-((cells.time - grid[:, None]) ** 2) / variance) * member + 1e-300
-        shift = 2 * np.interp(noisy.time[:, k], grid, near @ cells.time / near.sum(axis=1) - grid)
-        noisy.time[:, k] += shift
-        noisy.variance[:, k] += (SHIFT_ERROR * shift) ** 2
-    return first, second
+        near = np.exp(-((time - grid[:, None]) ** 2) / variance) * member + 1e-300
+        switch += 2 * np.interp(switch, grid, near @ time / near.sum(axis=1) - grid)
+    corrected = replace(timings[noisy], time=clock.to_model(plain.to_user(switches)))
+    return [timings[0], corrected] if noisy else [corrected, timings[1]]

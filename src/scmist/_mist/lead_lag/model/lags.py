@@ -19,7 +19,7 @@ from ...model.plan import Plan
 from ...model.posterior import draw
 from ...model.scores import TAIL
 from ...model.settings import Settings
-from ...model.survey import Residuals, roughly_fitted
+from ...model.survey import Residuals, Sample
 from .in_cells import CellCheck
 from .poisson import QuasiPoisson
 from .timing import FLAT, TimedRange, Timing, time_changes
@@ -91,8 +91,8 @@ def check_timing(observed: Observed, timing: Timing, curves: Curves, check: Cell
     entries, status, _ = usable(observed, curves.regression.frame, 1)
     if not len(entries):
         return timing, np.zeros((3, 3, 1))
-    rows, (mode, residuals) = np.flatnonzero(status == OK), roughly_fitted(entries, curves.regression)
-    timing[rows], sums = check.checked(timing[rows], curves.at(mode.position), residuals)
+    rows, sample = np.flatnonzero(status == OK), Sample.fitted(entries, curves)
+    timing[rows], sums = check.checked(timing[rows], sample.beta, sample)
     return timing, sums
 
 
