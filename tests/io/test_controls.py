@@ -97,3 +97,4 @@ def test_a_pseudobulk_weighs_its_cells_nonconversion_by_their_sites(tmp_path):
     ]
     bulk = pp.pseudobulk(read(pd.DataFrame({"file": files, "donor": list("xxxy")})), "donor")
     np.testing.assert_allclose(bulk.obs["nonconversion"], [0.1, np.nan])
+    np.testing.assert_allclose(bulk.obs["global_level"], [4 / 5, 0])

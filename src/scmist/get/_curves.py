@@ -12,6 +12,7 @@ from scipy.special import ndtri
 
 from .._core.access import Data
 from .._core.checks import check_choice
+from .._core.docs import shared_arguments
 from .._mist.model.families.moments import mean_level, median_level
 from .._mist.stored import MistFit
 from ._tidy import check_rows, tidy
@@ -21,6 +22,7 @@ BLOCK_ENTRIES = 2**16
 MAX_EXTRAPOLATION = 0.1
 
 
+@shared_arguments
 def curves(
     adata: Data,
     features: str | Iterable[str] | None = None,
@@ -48,8 +50,6 @@ def curves(
         and is NaN where that is unknown.
     key
         The fit's `key_added`.
-    modality
-        The modality of a MuData that holds methylation.
     gene_symbols
         The column of `var` with gene symbols, if it is not ``"gene_symbol"``.
 

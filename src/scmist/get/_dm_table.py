@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from .._core.access import NEAREST_GENE, SYMBOL, Data, column_of
+from .._core.docs import shared_arguments
 from .._core.results import signed_contrasts
 from .._mist.stored import (
     SCORE_TOOL,
@@ -33,6 +34,7 @@ OF_THE_FEATURE = ("sample_sd", "n_cells", "status")
 """The columns that hold for every contrast."""
 
 
+@shared_arguments
 def dm_table(
     adata: Data, *, contrast: str | None = None, key: str = "mist", modality: str | None = None
 ) -> pd.DataFrame:
@@ -47,8 +49,6 @@ def dm_table(
         difference, and the pair with the highest score is described or, among lineages, the ``lineage`` that departs.
     key
         The `key_added` of the fit, or of :func:`scmist.tl.dm_score`, whose table has no tests and is ranked by score.
-    modality
-        The modality of a MuData that holds methylation.
 
     Returns
     -------

@@ -9,6 +9,7 @@ import pandas as pd
 
 from .._core.access import Data, mask_of
 from .._core.checks import check_fraction
+from .._core.docs import shared_arguments
 from .._core.files import StrPath
 from .._dmcfb.stored import ANY, DmcfbFit
 from .._genome.sites import refuse_other_genome
@@ -18,6 +19,7 @@ from ._contrasts import Contrast, check_alpha
 ALL = "all"
 
 
+@shared_arguments
 def dmc_summary(
     adata: Data,
     regions: Mapping[str, StrPath | pd.DataFrame | np.ndarray | pd.Series] | None = None,
@@ -42,8 +44,6 @@ def dmc_summary(
         If given, the paper's rule counts instead: the 1 − `alpha` credible interval excludes 0.
     key
         The `key_added` of the fit.
-    modality
-        The modality of a MuData that holds the fit.
 
     Returns
     -------

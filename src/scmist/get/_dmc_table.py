@@ -9,11 +9,13 @@ import pandas as pd
 
 from .._core.access import Data, Mask, mask_of
 from .._core.checks import check_fraction
+from .._core.docs import shared_arguments
 from .._core.results import signed_contrasts
 from .._dmcfb.stored import DmcfbFit
 from ._contrasts import Contrast, check_alpha
 
 
+@shared_arguments
 def dmc_table(
     adata: Data,
     *,
@@ -43,8 +45,6 @@ def dmc_table(
         The sites to report: booleans, or the name of a column of them.
     key
         The `key_added` of the fit.
-    modality
-        The modality of a MuData that holds the fit.
 
     Returns
     -------

@@ -7,9 +7,11 @@ from collections.abc import Iterable
 import pandas as pd
 
 from .._core.access import Data
+from .._core.docs import shared_arguments
 from .._genome.stored import StoredRegions
 
 
+@shared_arguments
 def dmr_table(
     adata: Data,
     *,
@@ -34,8 +36,6 @@ def dmr_table(
         Keep only regions whose difference is at least this large, in either direction.
     key
         The `key_added` of the regions. By default ``"dmrs"``, or else the only one.
-    modality
-        The modality of a MuData that holds the regions.
 
     Returns
     -------

@@ -6,8 +6,9 @@ import pandas as pd
 
 from .._core.access import Data, modality_of
 from .._core.checks import check_integer
+from .._core.docs import shared_arguments
 from .._core.files import StrPath
-from .._core.results import find_result, records_of
+from .._core.results import find_result
 from .._dmcfb.stored import DmcfbFit
 from .._scan.stored import StoredScan
 from ..io import read_regions
@@ -17,6 +18,7 @@ from ._scan_locus import ScanLocus, scan_locus
 from ._window import Place, Window
 
 
+@shared_arguments
 def locus(
     adata: Data,
     region: Place,
@@ -46,9 +48,7 @@ def locus(
     max_bins
         Pool a window of more sites than this into at most this many bins.
     key
-        The `key_added` of the result. By default ``"dmcfb"``, or else the only one.
-    modality
-        The modality of a MuData that holds the result.
+        The `key_added` of the result. By default ``"dmcfb"``, ``"scan"``, or else the only one.
 
     Returns
     -------
@@ -60,7 +60,7 @@ def locus(
     padding = check_integer("padding", padding, 0)
     max_bins = None if max_bins is None else check_integer("max_bins", max_bins, 1)
     met = modality_of(adata, modality)
-    key, tool = find_result(met, "dmcfb" if key is None and "dmcfb" in records_of(met.uns) else key, "dmcfb", "scan")
+    key, tool = find_result(met, key, "dmcfb", "scan")
     window = Window.at(region, padding, None if annotation is None else read_regions(annotation))
     if tool == "scan":
         return scan_locus(StoredScan.of(adata, modality, key), window, max_bins)

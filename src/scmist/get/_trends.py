@@ -6,10 +6,12 @@ import numpy as np
 import pandas as pd
 
 from .._core.access import Data
+from .._core.docs import shared_arguments
 from .._mist.stored import TRENDS_TOOL, MistFit
 from ._tidy import tidy
 
 
+@shared_arguments
 def trends(adata: Data, *, key: str = "trends", modality: str | None = None) -> pd.DataFrame:
     """Summarise the curves in each cluster of :func:`scmist.tl.cluster_trends`, each less its own mean level.
 
@@ -19,8 +21,6 @@ def trends(adata: Data, *, key: str = "trends", modality: str | None = None) -> 
         Data with a result of :func:`scmist.tl.cluster_trends`.
     key
         The clusters' `key_added`.
-    modality
-        The modality of a MuData that holds methylation.
 
     Returns
     -------

@@ -8,6 +8,7 @@ import pandas as pd
 from anndata import AnnData
 
 from .._core.checks import check_choice
+from .._core.docs import shared_arguments
 from .._core.files import StrPath
 from .._core.log import logger
 from .._core.runner import Runner
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from mudata import MuData
 
 
+@shared_arguments
 def read_methylation(
     files: Files,
     *,
@@ -82,8 +84,6 @@ def read_methylation(
         Whether `store` may replace results, annotations or other data. A store of bare counts is always replaced.
     n_jobs
         The number of files read at once. By default, one for each core.
-    progress
-        Whether to show a progress bar.
 
     Returns
     -------

@@ -13,6 +13,7 @@ from .._core.access import Data, Mask, mask_of, modality_of, obs_column
 from .._core.checks import check_integer
 from .._core.columns import tidy_labels
 from .._core.counts import METHYLATED, TOTAL, open_source
+from .._core.docs import shared_arguments
 from .._core.files import StrPath, atomic_set, is_zarr
 from .._core.log import logger
 from .._core.matrices import is_sparse
@@ -34,6 +35,7 @@ _MAX_NAME = 56
 _DEVICE = re.compile(r"^(CON|PRN|AUX|NUL|(COM|LPT)[0-9¹²³])(?=\.|$)", re.IGNORECASE)
 
 
+@shared_arguments
 def write_tracks(
     adata: Data,
     folder: StrPath,
@@ -80,16 +82,6 @@ def write_tracks(
         The fewest reads for which a level is written.
     mask_obs, mask_var
         The observations and features to use: a boolean column, or an array.
-    modality
-        The modality of a MuData to use.
-    methylated_layer, total_layer
-        The layers that hold the counts.
-    scratch
-        Where lazy counts are transposed.
-    n_jobs
-        The number of threads. By default, one for each core.
-    progress
-        Whether to show progress bars.
 
     Returns
     -------

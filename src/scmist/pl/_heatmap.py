@@ -17,7 +17,7 @@ from ..get._composition import summary_by_bin
 from ..get._findings import Findings, find_tests
 from ..get._info import Info
 from ..get._sample_levels import sample_levels
-from ._matrix import Columns, Rows, draw_matrix
+from ._matrix import Footer, Rows, draw_matrix
 from ._measure import Measure
 from ._style import colors_of, time_labels
 
@@ -56,7 +56,7 @@ def heatmap(
     max_qvalue
         Rows with a larger q-value are counted, and named in grey: the top of a ranking shows a pattern even in noise.
     annotations
-        Columns of `obs` to draw above: each category's share of a column's cells or samples, or a number's mean.
+        Footer of `obs` to draw above: each category's share of a column's cells or samples, or a number's mean.
     center
         Subtract each feature's mean, to show small changes. After `adjust_global`, show those beyond the genome's.
     ax
@@ -124,7 +124,7 @@ def _kinds(fit: Info, table: pd.DataFrame) -> list[str]:
     return [f"{name} departs" if pd.notna(name) else "" for name in table.get("lineage", ())]
 
 
-def _along_time(fit: Info) -> Columns:
+def _along_time(fit: Info) -> Footer:
     """Mark every time point of a time course, or else a few pseudotimes."""
     if fit.time_points is None:
         marks = np.array([0.1, 0.5, 0.9] if len(fit.groups) <= 4 else [0.2, 0.8])
@@ -133,10 +133,10 @@ def _along_time(fit: Info) -> Columns:
         marks, stages = _middles(len(fit.time_points)), pd.Series(fit.time_labels, dtype=float)
         texts = [(stages - time).abs().idxmin() if len(stages) else f"{time:z.4g}" for time in fit.time_points]
     ticks = dict(zip(marks, texts, strict=True))
-    return Columns(dict.fromkeys(fit.groups, ticks), fit.pseudotime_key, "too few cells")
+    return Footer(dict.fromkeys(fit.groups, ticks), fit.pseudotime_key, "too few cells")
 
 
-def _by_sample(columns: pd.MultiIndex, n_used: int, *, pooled: bool) -> Columns:
+def _by_sample(columns: pd.MultiIndex, n_used: int, *, pooled: bool) -> Footer:
     """Name the samples if they are few, or mark the number that orders the columns."""
     ticks: dict[str, dict[float, str]] = {}
     label = columns.names[1]
@@ -150,7 +150,7 @@ def _by_sample(columns: pd.MultiIndex, n_used: int, *, pooled: bool) -> Columns:
             named = not pooled and len(columns) <= MAX_NAMED_SAMPLES
             ticks[str(group)] = dict(zip(marks, texts, strict=True)) if named else {}
     count = f"{n_used:,} cells in {len(columns):,} bins" if pooled else f"{n_used:,} samples"
-    return Columns(ticks, f"{label} ({count})" if ordered else count, "no reads")
+    return Footer(ticks, f"{label} ({count})" if ordered else count, "no reads")
 
 
 def _middles(n_columns: int) -> np.ndarray:

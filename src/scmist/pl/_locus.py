@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 
 from .._core.access import Data
 from .._core.checks import check_fraction
+from .._core.docs import shared_arguments
 from .._core.files import StrPath
 from .._core.results import choose_contrasts, signed_contrasts
 from ..get._locus import locus as get_locus
@@ -23,6 +24,7 @@ MAX_TRACKS = 6
 """With more contrasts than this, not all are shown by default."""
 
 
+@shared_arguments
 def locus(
     adata: Data,
     region: Place,
@@ -65,8 +67,6 @@ def locus(
         A window of more sites than this is drawn in at most this many bins, without bands. None draws every site.
     key
         The `key_added` of the result. By default ``"dmcfb"``, or else the only one.
-    modality
-        The modality of a MuData that holds the result.
     ax
         The axes to draw on. By default a new figure is made.
 

@@ -52,7 +52,7 @@ class Rows:
 
 
 @dataclass(frozen=True)
-class Columns:
+class Footer:
     """What is written under the columns."""
 
     ticks: dict[str, dict[float, str]]
@@ -66,7 +66,7 @@ def draw_matrix(
     ax: Axes | None,
     matrix: pd.DataFrame,
     rows: Rows,
-    columns: Columns,
+    columns: Footer,
     strips: dict[str, pd.DataFrame],
     colors: dict[str, dict[str, str]],
     label: str,
@@ -164,7 +164,7 @@ def _label_rows(ax: Axes, rows: Rows, height: float) -> None:
         first += size
 
 
-def _ticks(columns: Columns, spans: Spans, width: float) -> tuple[dict[float, str], dict[str, Any]]:
+def _ticks(columns: Footer, spans: Spans, width: float) -> tuple[dict[float, str], dict[str, Any]]:
     """Return the texts under the columns by their places, and a style in which they don't touch."""
     ticks = {
         start + place * (end - start): shortened(text, 25)

@@ -8,6 +8,7 @@ from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 
 from .._core.access import Data, modality_of, obs_column
 from .._core.columns import tidy_labels
+from .._core.docs import shared_arguments
 from .._core.log import logger
 from .._core.text import listing
 from ._measure import Measure
@@ -18,6 +19,7 @@ _COVERAGE = {"n_sites": "Covered sites", "n_features": "Observed features"}
 _LEVEL = {"global_level": "Genome-wide {} (fraction)", "mean_level": "Mean {} (fraction)"}
 
 
+@shared_arguments
 def qc(adata: Data, color: str | None = None, *, modality: str | None = None, ax: Axes | None = None) -> Axes:
     """Plot each cell's coverage against its level: the quantities that :func:`~scmist.pp.filter_cells` bounds.
 
@@ -28,8 +30,6 @@ def qc(adata: Data, color: str | None = None, *, modality: str | None = None, ax
         other on which :func:`~scmist.pp.calculate_qc_metrics` has run.
     color
         A column of `obs` to colour the cells by, such as their plate.
-    modality
-        The modality of a MuData to use.
     ax
         The axes to draw on. By default, those of a new figure.
 

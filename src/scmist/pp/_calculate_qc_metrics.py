@@ -7,12 +7,14 @@ import pandas as pd
 
 from .._core.access import Data, Mask, in_memory, mask_of, modality_of
 from .._core.counts import METHYLATED, TOTAL
+from .._core.docs import shared_arguments
 from .._core.runner import Runner
 from ._coverage import measure_coverage, open_all_cells
 
 QC_COLUMNS = ("n_features", "n_cells", "missing_fraction", "total_counts", "mean_level", "std_level")
 
 
+@shared_arguments
 def calculate_qc_metrics(
     adata: Data,
     *,
@@ -32,20 +34,10 @@ def calculate_qc_metrics(
     ----------
     adata
         An AnnData or MuData with count layers, or else with levels in `X` and NaN for not observed.
-    modality
-        The modality of a MuData to use.
     mask_obs, mask_var
         The cells and features to measure over: a boolean column, or an array. The others get NaN.
-    methylated_layer, total_layer
-        The layers that hold the counts.
     key_added
         A prefix for the columns: ``"chrX"`` gives ``chrX_mean_level`` and so on.
-    n_jobs
-        The number of threads. By default, one for each core.
-    progress
-        Whether to show a progress bar.
-    copy
-        Whether to return a copy, and leave `adata` as it is.
 
     Returns
     -------

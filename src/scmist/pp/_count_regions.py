@@ -12,6 +12,7 @@ from scipy import sparse
 
 from .._core.access import Data, in_memory, modality_of
 from .._core.counts import MAX_COUNT, METHYLATED, PROVENANCE, TOTAL, Block, new_counts, open_source
+from .._core.docs import shared_arguments
 from .._core.files import StrPath
 from .._core.log import logger
 from .._core.results import records_of, slots_of
@@ -25,6 +26,7 @@ BLOCK_ENTRIES = 2**24
 """Cells × sites that a block spans."""
 
 
+@shared_arguments
 def count_regions(
     adata: Data,
     regions: StrPath | pd.DataFrame,
@@ -47,16 +49,6 @@ def count_regions(
     regions
         A result of :func:`scmist.get.dmr_table`, or anything that :func:`scmist.io.read_regions` takes or returns.
         Regions may overlap. A site counts in those that hold its start.
-    modality
-        The modality of a MuData to use.
-    methylated_layer, total_layer
-        The layers that hold the counts.
-    n_jobs
-        The number of threads. By default, one for each core.
-    scratch
-        Where lazy counts that are not stored by site are transposed.
-    progress
-        Whether to show a progress bar.
 
     Returns
     -------

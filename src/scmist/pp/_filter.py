@@ -11,6 +11,7 @@ from anndata import AnnData
 from .._core.access import Data, column_of, modality_of
 from .._core.checks import check_fraction, check_integer
 from .._core.counts import METHYLATED, TOTAL, has_counts
+from .._core.docs import shared_arguments
 from .._core.log import logger
 from .._core.runner import Runner
 from .._core.text import listing
@@ -19,6 +20,7 @@ from ._coverage import Coverage, measure_coverage, open_all_cells
 from ._exclude import Excluded, is_excluded
 
 
+@shared_arguments
 def filter_cells(
     adata: Data,
     *,
@@ -51,14 +53,6 @@ def filter_cells(
         A bound from 0 to 1 on ``obs["nonconversion"]``. Cells in which it is unknown are kept, with a warning.
     modality
         The modality of a MuData to filter. The others keep their cells.
-    methylated_layer, total_layer
-        The layers that hold the counts.
-    n_jobs
-        The number of threads. By default, one for each core.
-    progress
-        Whether to show a progress bar.
-    copy
-        Whether to return a filtered copy, and leave `adata` as it is.
 
     Returns
     -------
@@ -106,6 +100,7 @@ def _nonconversion(met: AnnData) -> pd.Series:
     return shares.fillna(0)
 
 
+@shared_arguments
 def filter_features(
     adata: Data,
     *,
@@ -136,16 +131,6 @@ def filter_features(
     exclude
         A VCF of variants, a blacklist in any form that :func:`~scmist.io.read_regions` takes, or a list of those. A
         CpG is removed if either of its bases lies under one, and a region if it overlaps the blacklist.
-    modality
-        The modality of a MuData to filter.
-    methylated_layer, total_layer
-        The layers that hold the counts.
-    n_jobs
-        The number of threads. By default, one for each core.
-    progress
-        Whether to show a progress bar.
-    copy
-        Whether to return a filtered copy, and leave `adata` as it is.
 
     Returns
     -------

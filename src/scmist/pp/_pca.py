@@ -10,6 +10,7 @@ from threadpoolctl import threadpool_limits
 from .._core.access import Data, Mask, mask_of, modality_of
 from .._core.checks import Seed, check_integer, storable_seed
 from .._core.counts import METHYLATED, TOTAL, Block
+from .._core.docs import shared_arguments
 from .._core.log import logger
 from .._core.results import refuse_replacing_result
 from .._core.runner import Runner
@@ -24,6 +25,7 @@ MIN_CELLS = 3
 MAX_KEPT_ENTRIES = 2**28
 
 
+@shared_arguments
 def pca(
     adata: Data,
     n_comps: int = 30,
@@ -50,25 +52,15 @@ def pca(
         An AnnData or MuData with count layers, or else with levels in `X` and NaN for not observed.
     n_comps
         The number of components, at most 100. Fewer are returned if there are too few cells or features.
-    modality
-        The modality of a MuData to use.
     mask_var
         The features to use: a boolean column of `var`, or an array.
     n_top_features
         Use at most this many features, those with the most variation over their observed cells. Features that are
         constant, or observed in fewer than three cells, are never used.
-    methylated_layer, total_layer
-        The layers that hold the counts.
     key_added
         The one key to use in `obsm`, `varm` and `uns`, in place of scanpy's three.
-    n_jobs
-        The number of threads. By default, one for each core.
-    progress
-        Whether to show progress bars.
     rng
         Seeds the starting point.
-    copy
-        Whether to return a copy, and leave `adata` as it is.
 
     Returns
     -------

@@ -12,16 +12,19 @@ from .._core.access import Data, Mask, in_memory, mask_of, modality_of, obs_colu
 from .._core.checks import check_integer
 from .._core.counts import MAX_COUNT, METHYLATED, PROVENANCE, TOTAL, Block, new_counts, open_source
 from .._core.design import as_keys
+from .._core.docs import shared_arguments
 from .._core.log import logger
 from .._core.matrices import is_sparse
 from .._core.results import records_of, slots_of
 from .._core.runner import Runner
 from .._core.text import listing
+from .._genome.whole import LEVEL
 from ..io._controls import NONCONVERSION
 from ._calculate_qc_metrics import QC_COLUMNS
 from ._coverage import blocks_of
 
 
+@shared_arguments
 def pseudobulk(
     adata: Data,
     groupby: str | Sequence[str],
@@ -49,12 +52,6 @@ def pseudobulk(
         The cells to use: a boolean column of `obs`, or an array.
     min_cells
         Leave out samples of fewer cells, with a warning.
-    methylated_layer, total_layer
-        The layers that hold the counts.
-    n_jobs
-        The number of threads. By default, one for each core.
-    progress
-        Whether to show a progress bar.
 
     Returns
     -------
@@ -64,7 +61,8 @@ def pseudobulk(
         The sums. They are sparse if the input is sparse and most of them are 0.
     ``obs``
         The `groupby` columns, ``n_cells``, and every other annotation that is the same for all cells of a sample,
-        such as a donor's age. ``nonconversion`` is the mean of the cells', weighted by their covered sites.
+        such as a donor's age. ``nonconversion`` and ``global_level`` are the means of the cells', weighted by their
+        covered sites.
     ``var``
         The features' annotations, without the metrics and results that described single cells.
     """
@@ -129,9 +127,9 @@ def _derived_columns(met: AnnData, axis: str) -> list[str]:
     return [*QC_COLUMNS, "n_sites", "global_level", *results]
 
 
-def _mean_nonconversion(cells: pd.DataFrame, sample: np.ndarray) -> np.ndarray:
+def _mean_share(cells: pd.DataFrame, key: str, sample: np.ndarray) -> np.ndarray:
     """Weigh each cell by what it adds to its sample's counts, leaving out those whose value is unknown."""
-    shares = pd.to_numeric(cells[NONCONVERSION], errors="coerce").to_numpy(dtype=float, na_value=np.nan)
+    shares = pd.to_numeric(cells[key], errors="coerce").to_numpy(dtype=float, na_value=np.nan)
     weights = np.nan_to_num(np.asarray(cells.get("n_sites", 1), dtype=float) * ~np.isnan(shares))
     with np.errstate(invalid="ignore"):
         return np.bincount(sample, weights * np.nan_to_num(shares)) / np.bincount(sample, weights)
@@ -147,8 +145,8 @@ def _describe_samples(adata: Data, modality: str | None, labels: pd.DataFrame, s
         values = obs_column(adata, modality, key).reset_index(drop=True)
         if values[sample.index].groupby(sample).nunique(dropna=False).max() == 1:
             obs = obs.assign(**{key: values[first_cells]})
-    if NONCONVERSION in others and NONCONVERSION in met.obs.columns:
-        obs[NONCONVERSION] = _mean_nonconversion(in_memory(met.obs).iloc[sample.index], sample.to_numpy())
+    for key in (key for key in (NONCONVERSION, LEVEL) if key in met.obs.columns and key not in labels):
+        obs[key] = _mean_share(in_memory(met.obs).iloc[sample.index], key, sample.to_numpy())
     for key in obs.select_dtypes("category"):
         obs[key] = obs[key].cat.remove_unused_categories()
     return obs.assign(n_cells=np.bincount(sample)).set_axis(make_index_unique(_names(obs[labels.columns])))

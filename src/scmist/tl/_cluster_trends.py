@@ -11,11 +11,13 @@ from threadpoolctl import threadpool_limits
 
 from .._core.access import Data, modality_of
 from .._core.checks import Seed, check_fraction, check_integer, storable_seed
+from .._core.docs import shared_arguments
 from .._core.results import Result, claim_slots, write_result
 from .._core.text import listing
 from .._mist.stored import SIGNIFICANT, TRENDS_TOOL, MistFit
 
 
+@shared_arguments
 def cluster_trends(
     adata: Data,
     n_clusters: int = 6,
@@ -46,12 +48,8 @@ def cluster_trends(
         The fit's `key_added`.
     key_added
         The key of the clusters.
-    modality
-        The modality of a MuData that holds methylation.
     rng
         The seed.
-    copy
-        Return a copy with the results, and leave `adata` as it is.
 
     Returns
     -------

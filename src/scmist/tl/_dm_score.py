@@ -9,6 +9,7 @@ import numpy as np
 
 from .._core.access import Data, modality_of
 from .._core.checks import Seed, check_choice, storable_seed
+from .._core.docs import shared_arguments
 from .._core.results import Result, claim_slots, write_result
 from .._mist.model.algebra import root
 from .._mist.model.scores import METRICS, score_all, score_shapes
@@ -18,6 +19,7 @@ N_DRAWS = 600
 BLOCK_WIDTH = 128
 
 
+@shared_arguments
 def dm_score(
     adata: Data,
     groups: object | Sequence[object] | None = None,
@@ -44,13 +46,9 @@ def dm_score(
         The fit's `key_added`.
     key_added
         The key of the scores. It differs from the fit's, so that they never stand beside another contrast's p-value.
-    modality
-        The modality of a MuData that holds methylation.
     rng
         The seed for the intervals. They use the fit's draws if it kept them, and otherwise Gaussian draws for each
         group apart, which makes them too wide where donors are in several groups.
-    copy
-        Return a copy with the results, and leave `adata` as it is.
 
     Returns
     -------

@@ -10,6 +10,7 @@ from .._core.access import Data, Mask, modality_of
 from .._core.checks import Seed, check_choice, check_integer, storable_seed
 from .._core.counts import METHYLATED, TOTAL, open_source
 from .._core.design import as_keys
+from .._core.docs import shared_arguments
 from .._core.files import StrPath
 from .._core.runner import Runner
 from .._dmcfb.design import Question, read_design
@@ -24,6 +25,7 @@ COARSEST_RESOLUTION = 500
 MAX_DRAWS = 100_000
 
 
+@shared_arguments
 def dmcfb(
     adata: Data,
     groupby: str | None = None,
@@ -111,26 +113,12 @@ def dmcfb(
         Sweeps of the Gibbs sampler to keep, and to discard before them: at most 100,000 each.
     impute
         Whether to store a smoothed level for every sample at every site, with or without reads.
-    modality
-        The modality of a MuData that holds the counts.
-    methylated_layer, total_layer
-        The layers of methylated and of all reads. A total of 0 means not observed.
     mask_obs, mask_var
         The samples and sites to use: booleans, or the name of a column of them.
     key_added
         The prefix of the slots written.
-    n_jobs
-        Threads, by default one for each core.
-    client
-        A Dask client to run on, in place of threads.
-    scratch
-        Where lazy counts are transposed. The workers of a cluster must share it.
-    progress
-        Whether to show progress bars.
     rng
         Seed or generator, for the null tracks that :func:`dmrs` uses and for the Gibbs sampler.
-    copy
-        Whether to return a copy with the results, and leave `adata` as it is.
 
     Returns
     -------

@@ -8,6 +8,7 @@ import pandas as pd
 
 from .._core.access import Data, modality_of
 from .._core.checks import check_integer
+from .._core.docs import shared_arguments
 from .._core.files import StrPath
 from .._core.results import claim_slots
 from .._dmcfb.regions import found_regions, given_regions
@@ -17,6 +18,7 @@ from .._genome.sites import Sites, refuse_other_genome
 from ..io import read_regions
 
 
+@shared_arguments
 def dmrs(
     adata: Data,
     regions: StrPath | pd.DataFrame | None = None,
@@ -53,12 +55,8 @@ def dmrs(
         The most base pairs between neighbouring tested CpGs of a found region.
     key
         The `key_added` of the fit.
-    modality
-        The modality of a MuData that holds the fit.
     key_added
         The entry of `uns` to write.
-    copy
-        Whether to return a copy with the result, and leave `adata` as it is.
 
     Returns
     -------

@@ -13,6 +13,7 @@ from anndata import AnnData
 from .._core.access import Data, modality_of, obs_column
 from .._core.checks import Seed, storable_seed
 from .._core.counts import METHYLATED, TOTAL, Source, has_counts, open_inputs, open_source
+from .._core.docs import shared_arguments
 from .._core.files import StrPath
 from .._core.log import logger
 from .._core.results import claim_slots, write_result
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from distributed import Client
 
 
+@shared_arguments
 def lead_lag(
     adata: Data,
     *,
@@ -85,8 +87,6 @@ def lead_lag(
         The key in `uns`, and the prefix of the other slots.
     n_jobs, client, scratch, progress, rng
         As in :func:`mist`.
-    copy
-        Return a copy with the results, and leave `adata` as it is.
 
     Returns
     -------

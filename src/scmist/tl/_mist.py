@@ -13,6 +13,7 @@ from .._core.access import Data, Mask, mask_of, modality_of
 from .._core.checks import Seed, check_choice, check_fraction, check_integer, storable_seed
 from .._core.counts import METHYLATED, TOTAL, has_counts, open_source
 from .._core.design import as_keys
+from .._core.docs import shared_arguments
 from .._core.files import StrPath
 from .._core.observations import Keys, Observations
 from .._core.results import claim_slots, write_result
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from distributed import Client
 
 
+@shared_arguments
 def mist(
     adata: Data,
     pseudotime_key: str | Sequence[str],
@@ -110,26 +112,12 @@ def mist(
         The number of chains, and of the draws that each keeps and discards.
     keep_draws
         Store the draws, up to 8 GiB.
-    modality
-        The modality of a MuData that holds methylation.
-    methylated_layer, total_layer
-        The layers with the counts.
     mask_obs, mask_var
         The cells and the features to fit, as booleans or the name of a boolean column.
     key_added
         The key in `uns`, and the prefix of the other slots.
-    n_jobs
-        The number of threads. By default, all cores that the process may use.
-    client
-        A Dask client to run on, in place of threads.
-    scratch
-        Where lazy counts are transposed. By default ``$SCMIST_SCRATCH``, or the system's temporary folder.
-    progress
-        Show progress bars.
     rng
         The seed. The numbers do not depend on `n_jobs`, `client` or how the counts are stored.
-    copy
-        Return a copy with the results, and leave `adata` as it is.
 
     Returns
     -------

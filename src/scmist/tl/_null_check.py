@@ -9,6 +9,7 @@ import pandas as pd
 
 from .._core.access import Data, modality_of
 from .._core.checks import Seed, check_choice, check_fraction, check_integer
+from .._core.docs import shared_arguments
 from .._core.files import StrPath
 from .._core.log import logger
 from .._core.results import find_result, read_record
@@ -27,6 +28,7 @@ FEW_SHUFFLES = 20
 _AGAIN: dict[str, Any] = {"mist": MistAgain, "dmcfb": DmcfbAgain, "scan": ScanAgain, "dmrs": DmrsAgain}
 
 
+@shared_arguments
 def null_check(
     adata: Data,
     *,
@@ -59,8 +61,6 @@ def null_check(
         The number of shuffles, at most 1,000. Each takes a little less time than the fit.
     alpha
         The threshold for p-values and q-values.
-    modality
-        The modality of a MuData that holds methylation.
     n_jobs, client, scratch, progress
         Where the tests run, as in :func:`mist`.
     rng

@@ -11,6 +11,7 @@ from .._core.access import Data, Mask, mask_of, modality_of
 from .._core.checks import Seed, check_integer, storable_seed
 from .._core.counts import METHYLATED, TOTAL, open_source
 from .._core.design import as_keys
+from .._core.docs import shared_arguments
 from .._core.files import StrPath
 from .._core.observations import Keys, Observations
 from .._core.runner import Runner
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from distributed import Client
 
 
+@shared_arguments
 def scan(
     adata: Data,
     pseudotime_key: str | None = None,
@@ -90,24 +92,12 @@ def scan(
         number times the regions that pass.
     modality
         The modality of a MuData to scan. Columns may come from another, as in ``"rna:dpt_pseudotime"``.
-    methylated_layer, total_layer
-        The layers that hold the counts.
     mask_obs, mask_var
         The cells and sites to scan: a boolean column, or an array. Genome-wide levels still come from all sites.
     key_added
         The entry of `uns` to write, and the prefix of the columns.
-    n_jobs
-        The number of threads. By default, one for each core.
-    client
-        A Dask client to run on, in place of threads.
-    scratch
-        Where lazy counts that are not stored by site are transposed. All workers must see it.
-    progress
-        Whether to show progress bars.
     rng
         Seeds the shuffles.
-    copy
-        Whether to return a copy with the result, and leave `adata` as it is.
 
     Returns
     -------
