@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..._core.jit import kernel
+from ..._core.jit import inlined, kernel
 from .algebra import Stack, inner, solve, times
 from .entries import Entries
 from .families import Terms
@@ -224,20 +224,35 @@ def _add_donors(
     out: np.ndarray,
 ) -> None:
     """Add Z' diag(weight) Z to `own`, and Z' [diag(weight) X, cross, score] to `out`, for the donors' design Z."""
-    last, n_extras = out.shape[3] - 1, cross.shape[2]
-    for f in range(len(score)):
-        for row in range(score.shape[1]):
-            d = donor[row]
-            for i in range(shapes.shape[1]):
+    (n_features, n_donors, n_shapes, size), n_extras = out.shape, cross.shape[2]
+    # As in `_add_rows`, features are innermost. The columns are those of `out`, and then those of `own`.
+    sums, terms = np.empty((n_shapes, size + n_shapes, n_features)), np.empty((3 + n_extras, n_features))
+    for d in range(n_donors):
+        sums[:] = 0
+        for row in np.flatnonzero(donor == d):
+            for f in range(n_features):
+                terms[0, f], terms[1, f], terms[-1, f] = weight[f, row], weight[f, row] * scale[f, row], score[f, row]
+                for extra in range(n_extras):
+                    terms[2 + extra, f] = cross[f, row, extra]
+            for i in range(n_shapes):
                 z = shapes[row, i]
                 if z == 0:
                     continue
-                weighted = z * weight[f, row]
-                out[f, d, i, last] += z * score[f, row]
-                for j in range(shapes.shape[1]):
-                    own[f, d, i, j] += weighted * shapes[row, j]
-                weighted *= scale[f, row]
+                for j in range(n_shapes):
+                    _add(sums, i, size + j, z * shapes[row, j], terms, 0)
                 for a in range(starts[row], starts[row + 1]):
-                    out[f, d, i, columns[a]] += weighted * values[a]
-                for extra in range(n_extras):
-                    out[f, d, i, np.uint64(last - n_extras + extra)] += z * cross[f, row, extra]
+                    _add(sums, i, columns[a], z * values[a], terms, 1)
+                for extra in range(n_extras + 1):
+                    _add(sums, i, size - 1 - n_extras + extra, z, terms, 2 + extra)
+        for f in range(n_features):
+            for i in range(n_shapes):
+                for j in range(size):
+                    out[f, d, i, j] += sums[i, j, f]
+                for j in range(n_shapes):
+                    own[f, d, i, j] += sums[i, size + j, f]
+
+
+@inlined
+def _add(sums: np.ndarray, i: int, j: int, factor: float, terms: np.ndarray, k: int) -> None:
+    for f in range(terms.shape[1]):
+        sums[i, j, f] += factor * terms[k, f]

@@ -93,9 +93,9 @@ class Contrast:
 
     def curve(self, beta: np.ndarray, grid: Grid, dtype: type = np.float64) -> np.ndarray:
         """Turn (features, groups, terms, draws) into (features, draws, times), in methylation units."""
-        design = np.ascontiguousarray(grid.design.T, dtype=beta.dtype)
-        levels = [self.axis.family.level((beta[:, g].mT @ design).astype(dtype, copy=False)) for g in self.groups]
-        return levels[0] if len(levels) == 1 else levels[1] - levels[0]
+        design = grid.design.astype(beta.dtype)
+        levels = [self.axis.family.level((design @ beta[:, g]).astype(dtype, copy=False)) for g in self.groups]
+        return (levels[0] if len(levels) == 1 else levels[1] - levels[0]).mT
 
     def can_score(self, spans: np.ndarray) -> np.ndarray:
         """Return whether each feature's cells span two times or more of the grid."""
@@ -148,7 +148,7 @@ class Contrast:
         weights, scores, steps = weights.astype(np.float32), [], []
         for part in (slice(start, start + 4) for start in range(0, len(draws), 4)):
             curve = self.curve(draws[part], self.coarse, np.float32)
-            steps.append(_steepest(curve, steepness[part]))
+            steps.append(_steepest(curve.mT, steepness[part])[:, ::2])
             scores.append(self._area(curve, weights[part], metric))
         return np.concatenate(scores), np.concatenate(steps)
 
@@ -156,23 +156,24 @@ class Contrast:
         """Return min over C of ∫ (curve − C)², or of ∫ |curve − C|. The best C is the mean, or the median."""
         if not self.from_zero:
             if metric == "absolute":
-                return _least_absolute_area(curve, weights)
+                return _least_absolute_area(np.ascontiguousarray(curve), weights)
             curve -= curve @ weights[..., None]
         return ((np.square if metric == "squared" else np.abs)(curve, out=curve) @ weights[..., None])[..., 0]
 
 
 @kernel
 def _steepest(curve: np.ndarray, steepness: np.ndarray) -> np.ndarray:
-    """Return the steepest step of every second draw of (features, draws, times) curves, where `steepness` is not 0."""
-    steps = np.zeros((len(curve), (curve.shape[1] + 1) // 2), np.int64)
+    """Return the steepest step of each draw of (features, times, draws) curves, where `steepness` is not 0."""
+    steps, best = np.zeros((len(curve), curve.shape[2]), np.int32), np.empty(curve.shape[2], np.float32)
     for f in range(len(curve)):
-        for d in range(steps.shape[1]):
-            best, step = np.float32(-np.inf), 0
-            for t in range(steepness.shape[1]):
-                slope = (curve[f, 2 * d, t + 1] - curve[f, 2 * d, t]) * steepness[f, t]
-                is_better = (steepness[f, t] != 0) & (slope > best)
-                best, step = (slope, t) if is_better else (best, step)
-            steps[f, d] = step
+        best[:] = -np.inf
+        for t in range(steepness.shape[1]):
+            scale = steepness[f, t]
+            if scale != 0:
+                for d in range(len(best)):
+                    slope = (curve[f, t + 1, d] - curve[f, t, d]) * scale
+                    if slope > best[d]:
+                        best[d], steps[f, d] = slope, t
     return steps
 
 
