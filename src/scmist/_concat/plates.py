@@ -64,6 +64,8 @@ class Plate:
         if sites is not None and len(same := np.flatnonzero(sites.gaps() == 0)):
             repeats = listing(map("{}:{}".format, sites.chromosome_of(same), sites.start[same]))
             raise ValueError(f"{name} has several features at one site: {repeats}. Sum or drop them.")
+        if sites is not None:
+            sites.refuse_repeats(adata)  # As under two spellings of a chromosome.
         results = records_of(adata.uns)
         known = {*PROVENANCE, *results, *(key + RECORD for key in results)}
         layers = {None, METHYLATED, TOTAL, *(x for record in results.values() for x in slots_of(record)["layers"])}

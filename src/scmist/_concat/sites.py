@@ -1,7 +1,6 @@
 """Join plates of sites, through the file that reading them uses."""
 
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -42,7 +41,7 @@ def spill_plates(plates: Sequence[Plate], spill: Spill, runner: Runner, scratch:
                 own = own_columns(adata, "var").iloc[sites.columns]
                 var = own if var is None else agreeing_columns(var, own)
             with open_source(adata, np.arange(adata.n_obs), runner, scratch=scratch, in_order=True) as source:
-                spill.add_plate(adata.n_obs, _chromosomes(source, sites, strand, runner))
+                spill.add_plate(adata.n_obs, _pieces(source, sites, strand, runner))
     return var
 
 
@@ -51,25 +50,22 @@ def _strand_codes(strand: pd.Series) -> np.ndarray:
     return np.where(codes > 0, codes, len(STRANDS)).astype(np.int8)
 
 
-def _chromosomes(
-    source: Any, sites: Sites, strand: np.ndarray | None, runner: Runner
-) -> Iterator[tuple[str, Iterator[np.ndarray]]]:
+def _pieces(source: Any, sites: Sites, strand: np.ndarray | None, runner: Runner) -> Iterator[tuple[str, np.ndarray]]:
+    """Yield a plate's records along the genome, with their chromosome. One block may span thousands of scaffolds."""
     width = max(1, BLOCK_ENTRIES // len(source.rows))
-    parts = [
-        [slice(start, min(start + width, stop)) for start in range(first, stop, width)]
-        for first, stop in pairwise(sites.edges)
-    ]
+    parts = [slice(first, first + width) for first in range(0, len(sites.start), width)]
     blocks = [
         (source.block(sites.columns[part]), sites.start[part], None if strand is None else strand[part])
-        for own in parts
-        for part in own
+        for part in parts
     ]
-    records = runner.map(_records, blocks, description="Joining")
-    for name, own in zip(sites.chromosomes, parts, strict=True):
-        yield name, (next(records) for _ in own)
+    for part, (records, bounds) in zip(parts, runner.map(_records, blocks, description="Joining"), strict=True):
+        edges = bounds[(sites.edges - part.start).clip(0, len(bounds) - 1)]
+        for c in np.flatnonzero(np.diff(edges)):
+            yield sites.chromosomes[c], records[edges[c] : edges[c + 1]]
 
 
-def _records(part: tuple[Block, np.ndarray, np.ndarray | None]) -> np.ndarray:
+def _records(part: tuple[Block, np.ndarray, np.ndarray | None]) -> tuple[np.ndarray, np.ndarray]:
+    """Return the records of some sites, and the first record of each site followed by the end of the last."""
     block, start, strand = part
     methylated, total = block.sparse_counts()
     fields = {"methylated": methylated.data, "total": total.data, "cell": total.indices.astype(np.int32, copy=False)}
@@ -78,7 +74,8 @@ def _records(part: tuple[Block, np.ndarray, np.ndarray | None]) -> np.ndarray:
         fields = {name: np.insert(values, total.indptr[:-1][n_calls == 0], 0) for name, values in fields.items()}
     n_calls = n_calls.clip(1)
     strand = None if strand is None else strand.repeat(n_calls)
-    return as_records(start.repeat(n_calls), np.dtype(np.int32), strand=strand, **fields)
+    records = as_records(start.repeat(n_calls), np.dtype(np.int32), strand=strand, **fields)
+    return records, np.append(0, n_calls.cumsum())
 
 
 def sites_in_memory(spill: Spill, as_sparse: bool | None) -> tuple[Any, Any, pd.DataFrame]:

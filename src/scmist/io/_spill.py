@@ -2,21 +2,21 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import groupby, pairwise
+from operator import itemgetter
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from .._genome.coordinates import MAX_POSITION, chromosome_key, chromosome_rank
+from .._genome.coordinates import chromosome_key, chromosome_rank
 from ._calls import Calls, pack, shared_strands, unpack
 
 BIN_BITS = 20
 """Each cell's calls are indexed in bins of 2²⁰ bases."""
 PLATE_BIN_BITS = 14
 """A plate has the calls of many cells, and so gets finer bins."""
-WINDOW_CALLS = 2**21
-"""Neighbouring bins are read together until they hold this many calls, or `CALLS_PER_READ` for each cell or plate."""
-CALLS_PER_READ = 2**16
+WINDOW_CALLS = 2**18
+"""Neighbouring bins are read together until they hold this many calls."""
 
 
 class Row(NamedTuple):
@@ -90,19 +90,18 @@ class Spill:
         self._file.write(row.records.data)
         self.n_cells += 1
 
-    def add_plate(self, n_cells: int, chromosomes: Iterable[tuple[str, Iterable[np.ndarray]]]) -> None:
+    def add_plate(self, n_cells: int, pieces: Iterable[tuple[str, np.ndarray]]) -> None:
         """Append many cells, whose records come in pieces along each chromosome, sorted by site and then by cell.
 
         A record with a total of 0 keeps a site that no cell covers.
         """
-        for name, pieces in chromosomes:
-            offset, sizes = self._file.tell(), np.zeros((MAX_POSITION >> PLATE_BIN_BITS) + 1, np.int64)
-            for records in pieces:
-                sizes += np.bincount(records["position"] >> PLATE_BIN_BITS, minlength=len(sizes))
+        for name, own in groupby(pieces, key=itemgetter(0)):
+            offset, sizes = self._file.tell(), np.zeros(0, np.int64)
+            for _, records in own:
+                earlier, sizes = sizes, np.bincount(records["position"] >> PLATE_BIN_BITS)
+                sizes[: len(earlier)] += earlier
                 self._file.write(records.data)
-            self._note(
-                name, _Run(self.n_cells, offset, records.dtype, np.append(0, np.trim_zeros(sizes, "b").cumsum()))
-            )
+            self._note(name, _Run(self.n_cells, offset, records.dtype, np.append(0, sizes.cumsum())))
         self.n_cells += n_cells
 
     def _note(self, name: str, run: _Run) -> None:
@@ -118,7 +117,7 @@ class Spill:
             for run in runs:
                 calls[: len(run.bounds) - 1] += np.diff(run.bounds)
             covered = np.flatnonzero(calls)
-            window = (np.cumsum(calls[covered]) - 1) // min(WINDOW_CALLS, CALLS_PER_READ * len(runs))
+            window = (np.cumsum(calls[covered]) - 1) // WINDOW_CALLS
             for first, stop in pairwise([*covered[np.diff(window, prepend=-1) > 0], len(calls)]):
                 yield self._spellings[key], self._window(runs, first, stop)
 
