@@ -1,12 +1,12 @@
 """What tl.scan finds in simulated genomes and in real cells.
 
-python benchmarks/scan_accuracy.py [planted] [nulls] [widespread] [stem_cells] [cell_types]
+python benchmarks/scan_accuracy.py [planted] [nulls] [donors] [small_groups] [widespread] [stem_cells] [cell_types]
 """
 
 import numpy as np
 import pandas as pd
 from _common import downloads, public_data, run_sections, show
-from _scan import judge
+from _scan import crossed_donors, judge, small_group
 from scipy import sparse
 from sklearn.metrics import silhouette_score
 
@@ -64,6 +64,32 @@ def nulls(n_seeds=20):
     show(f"Calls in {n_seeds} genomes where no region changes", rows)
 
 
+def donors(n_seeds=5):
+    """Donors span pseudotime. Of 80 regions, some have one trend in all donors, and some a direction in each."""
+    settings = [(n, 40, 0) for n in (2, 3, 4, 6, 12)] + [(3, 40, 8), (6, 40, 8), (2, 0, 40), (3, 0, 40)]
+    rows = []
+    for n_donors, shared, own in settings:
+        figures = []
+        for seed in range(n_seeds):
+            sites = crossed_donors(n_donors, shared, own, seed)
+            found = called(sites, TIME | DONORS)
+            figures.append(judge(found, sites.uns["truth"]) | {"genomes with a call": len(found) > 0})
+        rows.append({"donors": n_donors, "shared trends": shared, "own trends": own, **pd.DataFrame(figures).mean()})
+    show(f"Donors that span pseudotime, mean of {n_seeds} genomes", rows)
+
+
+def small_groups(n_seeds=20):
+    kinds, calls = [(3, "typical"), (10, "all-or-none"), (40, "shallow")], []
+    for seed in range(n_seeds):
+        sites = simulate_genome(400, 15_000, changing=0, coverage=0.1, rng=seed)
+        calls.append([len(called(small_group(sites, *kind, seed), GROUPS)) for kind in kinds])
+    rows = [
+        {"group": f"{size} {kind} cells", "genomes with a call": np.count_nonzero(own), "mean calls": own.mean()}
+        for (size, kind), own in zip(kinds, np.transpose(calls), strict=True)
+    ]
+    show(f"Calls in {n_seeds} genomes where a small group has the levels of the rest", rows)
+
+
 def widespread(n_seeds=5):
     """Beside the planted regions, late cells lose in many stretches, or two donors do so each in its own way."""
     rows = []
@@ -95,13 +121,15 @@ def stem_cells(n_shuffles=100):
         best = found.iloc[0]
         shared = min(best["end"], AUTHORS_REGION[1]) - max(best["start"], AUTHORS_REGION[0])
         figures = {"of the authors' region": shared / np.ptp(AUTHORS_REGION), "calls": len(found)}
+        counts = [len(called(sites, {"pseudotime_key": key, "rng": seed})) for seed in range(10)]
+        figures["under 10 values of rng"] = f"{min(counts)} to {max(counts)}"
         rows.append({"along": key or "nothing", **best[["start", "end", "difference", "qvalue"]], **figures})
     show("The best region in neural stem cells", rows)
 
     sites, calls = sites[sites.obs["ptime"].notna()].copy(), []
     for seed in range(n_shuffles):
         sites.obs["pseudotime"] = np.random.default_rng(seed).permutation(sites.obs["ptime"])
-        calls.append(len(called(sites, TIME)))
+        calls.append(len(called(sites, TIME | {"rng": seed})))
     show(
         f"{n_shuffles} shuffles of ptime", [{"median calls": np.median(calls), "with a call": np.count_nonzero(calls)}]
     )
@@ -128,4 +156,4 @@ def cell_types():
 
 
 if __name__ == "__main__":
-    run_sections(planted, nulls, widespread, stem_cells, cell_types)
+    run_sections(planted, nulls, donors, small_groups, widespread, stem_cells, cell_types)

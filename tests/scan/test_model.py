@@ -74,3 +74,25 @@ def test_three_donors_against_three_have_nine_other_splits_and_keep_their_cells_
     columns = compare(*group_basis(donor < 3), cells, np.ones(60), 63, np.random.default_rng(0)).columns[:, 0]
     assert np.ptp(columns.reshape(6, 10, -1), axis=1).max() < 1e-6
     assert len({tuple(split == split[0]) for split in columns[::10].T > 0}) == columns.shape[1] == 10
+
+
+def null_scores(level, member):
+    """Score a group in windows of 8 sites, each of which every cell covers. `level` is (windows, 8, cells)."""
+    n_sites, n_cells = len(level) * 8, len(member)
+    cell, shift = np.tile(np.arange(n_cells, dtype=np.uint32), n_sites), np.zeros(n_cells)
+    calls = Calls(50 * np.arange(n_sites), n_cells * np.arange(n_sites + 1), cell, level.ravel().astype(np.float32))
+    spans = 8 * np.add.outer(np.arange(len(level)), [0, 1])
+    windows = sum_by_cell(calls, residuals_of(calls, shift), spans, np.ones(n_cells))
+    nuisance, terms = evidence.nuisance_columns(shift, np.empty((n_cells, 0))), 0.3 * member[None, :, None]
+    regressors = Regressors(nuisance, terms.astype(np.float32), np.zeros(len(level), np.int64))
+    return evidence.bayes_factors(windows, regressors, np.zeros(n_cells, np.int64))[0]
+
+
+@pytest.mark.parametrize(("trap", "size", "rate"), [("skew", 2, 0.0005), ("spread", 15, 0.03)])
+def test_a_small_groups_bayes_factor_is_rarely_large_by_chance(trap, size, rate):
+    """Either a few cells of any group are in the other state, or the group alone is all-or-none."""
+    rng, member = np.random.default_rng(0), np.arange(100) < size
+    state = rng.random((4000, 1, 100))
+    chance = np.where(state < 0.05, 0.05, 0.95) if trap == "skew" else np.where(member, state < 0.5, 0.5)
+    scores = null_scores(rng.random((4000, 8, 100)) < chance, member)
+    assert np.mean(scores > 2 * np.log(30)) <= rate

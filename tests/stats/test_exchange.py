@@ -49,3 +49,12 @@ def test_shuffled_columns_keep_the_variance_within_and_between_donors():
     np.testing.assert_allclose(after.var(axis=1), before.var(axis=1))
     np.testing.assert_allclose(np.sort(after.mean(axis=1), axis=0), np.sort(before.mean(axis=1), axis=0))
     assert not np.allclose(after.mean(axis=1), before.mean(axis=1))
+
+
+@given(st.integers(2, 5), st.integers(0, 100))
+def test_donors_that_each_span_a_design_have_one_reversal_for_each_way_to_split_them(n_donors, seed):
+    rng, donor = np.random.default_rng(seed), np.repeat(range(n_donors), 4)
+    real, weight = np.tile([-3.0, -1, 1, 3], n_donors)[:, None], np.full(len(donor), 1 / len(donor))
+    nulls = exchange.distinct_designs(real, lambda: exchange.reversed_columns(real, donor, rng), weight, 100)
+    signs = {tuple((null / real * null[0] / real[0]).ravel()) for null in [real, *nulls]}
+    assert len(signs) == len(nulls) + 1 == 2 ** (n_donors - 1)

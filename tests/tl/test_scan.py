@@ -7,6 +7,7 @@ from scipy import sparse
 
 import scmist
 from scmist._scan import run
+from scmist._scan.model import stretch
 from scmist.datasets import simulate_genome
 
 CLEAR = {"coverage": 0.1, "effect": (0.7, 1.0)}
@@ -75,6 +76,26 @@ def test_a_genome_wide_wave_and_depth_that_goes_with_time_are_no_regions():
     assert len(scan(sites, "pseudotime", adjust_global=False)) > 50
 
 
+def test_regions_that_follow_the_wave_less_than_most_are_not_called():
+    sites = simulate_genome(400, 12_000, changing=0, drift=3, coverage=0.3, effect=(1, 1))
+    assert len(scan(sites, "pseudotime")) <= 1
+
+
+def test_the_agreement_of_each_cells_calls_finds_further_regions(monkeypatch):
+    sites = simulate_genome(300, 25_000, changing=1, coverage=0.1)
+    found = scan(sites, "pseudotime")
+    monkeypatch.setattr(stretch, "variability_bonus", lambda *_: 0)
+    assert len(found) > 1.3 * len(scan(sites, "pseudotime"))
+
+
+def test_a_little_more_than_the_usual_agreement_is_not_variable_however_certain():
+    rng, start = np.random.default_rng(0), 50 * np.arange(2000)
+    level = 0.5 + (rng.choice([-1, 1], (300, 10)) * np.tile([0.17, 0.22], 5)).repeat(200, axis=1)
+    layers = {"methylated": (rng.random(level.shape) < level).astype(np.int32), "total": np.ones(level.shape, np.int32)}
+    var = pd.DataFrame({"chrom": "chr1", "start": start, "end": start + 1}, start.astype(str))
+    assert len(scan(anndata.AnnData(var=var, layers=layers, shape=level.shape), adjust_global=False, min_sites=50)) == 0
+
+
 def test_a_loss_in_a_third_of_the_genome_does_not_pass_for_a_wave():
     sites = simulate_genome(300, 12_000, effect=(0, 0), coverage=0.15)
     late, loses = (sites.obs["group"] == "group1").to_numpy(), np.arange(12_000) // 100 % 3 == 0
@@ -124,6 +145,66 @@ def test_what_a_covariate_or_the_donor_explains_is_not_called(key, options):
     sites.obs["noisy"] = sites.obs["pseudotime"] + np.random.default_rng(0).normal(0, 0.2, 200)
     assert len(scan(sites, key)) >= 6
     assert len(scan(sites, key, **options)) <= 1
+
+
+def test_among_calls_at_a_lax_qvalue_about_that_share_is_false():
+    false = []
+    for seed in range(2):
+        sites = simulate_genome(200, 25_000, **CLEAR, rng=seed)
+        scan(sites, "pseudotime")
+        found, truth = sites.uns["scan"].query("qvalue <= 0.25"), sites.uns["truth"].query("changes")
+        false += list(~shared_bases(found, truth).any(axis=1))
+    assert 0.1 < np.mean(false) < 0.35
+
+
+def test_in_a_large_study_a_lone_region_is_called_and_weak_ones_keep_their_qvalues(monkeypatch):
+    sites = simulate_genome(200, 12_000, changing=0.01, coverage=0.3, effect=(1, 1))
+    scan(sites, "pseudotime", n_permutations=31)
+    thorough = sites.uns["scan"]
+    monkeypatch.setattr(run, "NULL_WORK", 1)
+    found = scan(sites, "pseudotime", n_permutations=None)
+    assert shared_bases(found, sites.uns["truth"].query("changes"))[0, 0] > 0
+    assert found["qvalue"][0] == 1 / 31
+    np.testing.assert_array_equal(sites.uns["scan"]["start"], thorough["start"])
+    np.testing.assert_allclose(sites.uns["scan"]["qvalue"], thorough["qvalue"], atol=0.15)
+
+
+def test_z_ranks_the_regions_that_beat_every_shuffle(sites):
+    best = scan(sites, "pseudotime").head(5)
+    assert best["pvalue"].nunique() == 1
+    assert (best[["z", "score"]].abs().diff()[1:] < 0).all(axis=None)
+
+
+@pytest.mark.parametrize("n_donors", [2, 4])
+def test_few_donors_that_span_pseudotime_find_what_they_share(n_donors, caplog):
+    sites = simulate_genome(300, 15_000, changing=1, **CLEAR)
+    alone = scan(sites, "pseudotime")
+    sites.obs["donor"] = pd.Categorical(np.arange(300) % n_donors)
+    assert len(scan(sites, "pseudotime", sample_key="donor")) >= 0.9 * len(alone) >= 20
+    assert f"only if at least {20 if n_donors == 2 else 3} stand out" in caplog.text
+
+
+@pytest.mark.parametrize("design", ["staggered", "one large"])
+def test_one_donors_trends_are_not_called_if_donors_overlap_in_part_or_differ_in_size(design):
+    sites = simulate_genome(400, 12_000, effect=(0, 0), coverage=0.2)
+    time, tile = sites.obs[["pseudotime"]].to_numpy(), np.arange(12_000) // 25
+    noisy = time + np.random.default_rng(1).normal(0, 0.2, (400, 1))
+    donor = np.digitize(noisy, [0.35, 0.65]) if design == "staggered" else np.arange(400)[:, None] % 32 // 31
+    sites.obs["donor"] = pd.Categorical(donor.ravel())
+    demethylate(sites, 0.8 * (tile % 5 == 0) * np.where((tile // 5 >> donor) % 2, time, 1 - time))
+    assert len(scan(sites, "pseudotime")) >= 30
+    assert len(scan(sites, "pseudotime", sample_key="donor")) == 0
+
+
+def test_a_small_group_of_all_or_none_cells_is_weighed_down_and_has_no_markers():
+    sites = simulate_genome(200, 12_000, changing=0, coverage=0.3)
+    methylated, total = (sites.layers[name].toarray() for name in ("methylated", "total"))
+    chance = np.random.default_rng(1).random((6, 400)).repeat(30, axis=1)
+    methylated[:6] = total[:6] * (chance < methylated.sum(axis=0) / total.sum(axis=0).clip(1))
+    sites.layers["methylated"], sites.obs["odd"] = sparse.csr_matrix(methylated), pd.Categorical(np.arange(200) < 6)
+    scan(sites, groupby="odd")
+    assert sites.uns["scan"]["qvalue"].min() > 0.2
+    assert sites.obs["scan_weight"][:6].max() < 0.65 < sites.obs["scan_weight"][6:].min()
 
 
 def test_ordered_stages_serve_as_pseudotime(sites):
@@ -263,3 +344,14 @@ def test_in_one_locus_a_wide_loss_does_not_turn_its_neighbours_into_gains(stem_c
     levels = pd.DataFrame(scmist.pp.count_regions(sites, found).X)
     assert (levels.corrwith(pd.Series(sites.obs["ptime"].to_numpy()), method="spearman") < -0.1).all()
     assert (found["difference"] < 0).all()
+
+
+def test_in_one_locus_shuffles_are_as_noisy_as_a_real_design_that_means_nothing():
+    """Cells differ over the whole locus."""
+    sites, rng, least = simulate_genome(100, 1000, effect=(0, 0), coverage=0.3), np.random.default_rng(1), []
+    demethylate(sites, 0.5 * rng.random((100, 1)))
+    for seed in range(20):
+        sites.obs["nothing"] = rng.random(100)
+        scan(sites, "nothing", n_permutations=31, rng=seed)
+        least.append(sites.uns["scan"]["qvalue"].min())
+    assert np.count_nonzero(np.array(least) <= 0.05) <= 3
