@@ -93,6 +93,10 @@ def compare(
 
 
 def variability(n_cells: int, n_null: int, rng: np.random.Generator) -> Contrast:
-    """Return the design that adds up the cells' excess agreement, and null designs that give each a random sign."""
-    signs = np.column_stack([np.ones(n_cells), rng.choice([-1, 1], (n_cells, n_null))])
+    """Return the design that adds up the cells' excess agreement, and null designs that subtract a random half.
+
+    With more of one sign, a null design would find the regions that truly vary.
+    """
+    halves = rng.permuted(np.resize([1, -1], (n_null, n_cells)), axis=1)
+    signs = np.column_stack([np.ones(n_cells), halves.T])
     return Contrast(signs[:, None, :].astype(np.float32, order="C"), np.ones(1), None, n_null)
