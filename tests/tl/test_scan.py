@@ -181,7 +181,7 @@ def test_few_donors_that_span_pseudotime_find_what_they_share(n_donors, caplog):
     alone = scan(sites, "pseudotime")
     sites.obs["donor"] = pd.Categorical(np.arange(300) % n_donors)
     assert len(scan(sites, "pseudotime", sample_key="donor")) >= 0.9 * len(alone) >= 20
-    assert f"only if at least {20 if n_donors == 2 else 3} stand out" in caplog.text
+    assert f"only if {20 if n_donors == 2 else 3} regions stand out" in caplog.text
 
 
 @pytest.mark.parametrize("design", ["staggered", "one large"])

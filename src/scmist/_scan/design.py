@@ -91,13 +91,8 @@ def make_design(adata: AnnData, observations: Observations, selected: np.ndarray
 
 def cells_of(observations: Observations) -> Cells:
     """Check what the cells are compared by, and return their covariates and donors."""
-    keys, time, groups, n_cells, beside = (
-        observations.keys,
-        observations.time,
-        observations.groups,
-        len(observations),
-        {},
-    )
+    keys, time, groups, n_cells = observations.keys, observations.time, observations.groups, len(observations)
+    beside = {}
     if time is not None and groups is not None:
         raise ValueError(
             "Pass pseudotime_key or groupby, not both. To allow for the other, name it in covariates. "

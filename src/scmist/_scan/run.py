@@ -33,8 +33,8 @@ SAMPLE_CALLS = 1000
 """The calls of an average cell from which its genome-wide level is estimated, to about a tenth of a logit."""
 SAMPLE_SHARE, LARGE_SAMPLE = 0.02, 2**22
 """A large study gives this share of its calls, up to this number, which serves its shallow cells too."""
-NULL_WORK, SITE_WORK = 2**26, 10
-"""Small data gets as many shuffles as make this many calls, where a site costs as much as so many calls."""
+NULL_WORK, OVERHEAD = 2**26, 10
+"""Small data gets as many shuffles as make this many calls, where a site or a cell costs as much as so many calls."""
 MIN_THOROUGH = 3
 
 
@@ -75,7 +75,8 @@ def run_scan(source: Source, design: Design, settings: Settings, runner: Runner)
     background = fit_background(sample, design.basis, adjust_global=settings.adjust_global and not is_locus)
     weight = np.ones(n_cells) if is_locus or design.key is None else cell_weights(sample, background.shift)
     del sample
-    n_thorough = settings.n_permutations or _affordable(n_sites * (calls_per_site + SITE_WORK))
+    work = len(design.labels) * (n_sites * calls_per_site + (n_sites + n_cells) * OVERHEAD)
+    n_thorough = settings.n_permutations or _affordable(work)
     n_null = settings.n_permutations or max(n_thorough, N_NULL)
     contrasts = design.contrasts(background.depth, n_null, np.random.default_rng(settings.seed))
     _warn_of_few_nulls(design, contrasts, n_null)
@@ -88,7 +89,7 @@ def run_scan(source: Source, design: Design, settings: Settings, runner: Runner)
 
     tests = [_test(found[found["contrast"] == c], contrast) for c, contrast in enumerate(contrasts)]
     regions, pvalue, qvalue = map(np.concatenate, zip(*tests, strict=True))
-    return Scan(regions, pvalue, qvalue, background, weight, contrasts)
+    return Scan(regions, pvalue, qvalue, plan)
 
 
 def _test(found: np.ndarray, contrast: Contrast) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -113,11 +114,8 @@ def _warn_of_few_nulls(design: Design, contrasts: list[Contrast], n_null: int) -
     for label, contrast in zip(design.labels, contrasts, strict=True):
         fewest = min(contrast.n_shuffles, contrast.n_reversals or n_null)
         if fewest < min(n_null, 20):
-            logger.warning(
-                "There are few replicates for %r, so a region reaches q = 0.05 only if at least %d stand out.",
-                label,
-                np.ceil(20 / fewest),
-            )
+            needed = np.ceil(20 / fewest)
+            logger.warning("%r has few replicates: q = 0.05 is reached only if %d regions stand out.", label, needed)
 
 
 def _affordable(work: float) -> int:

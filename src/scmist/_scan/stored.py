@@ -16,9 +16,7 @@ from .._core.results import Result, claim_slots, write_result
 from .._genome.sites import located
 from .._genome.stored import StoredRegions, best_first
 from .design import Design
-from .model.background import Background
-from .model.contrasts import Contrast
-from .model.settings import Settings
+from .model.stretch import Plan
 
 TOOL = "scan"
 
@@ -31,9 +29,7 @@ class Scan:
     """What was `FOUND` in the real designs, with sites numbered through the genome."""
     pvalue: np.ndarray
     qvalue: np.ndarray
-    background: Background
-    cell_weight: np.ndarray
-    contrasts: list[Contrast]
+    plan: Plan
 
 
 def claim(adata: AnnData, key: str, design: Design) -> None:
@@ -63,32 +59,26 @@ def region_table(adata: AnnData, design: Design, scan: Scan) -> pd.DataFrame:
 
 
 def write_scan(
-    adata: AnnData,
-    key: str,
-    design: Design,
-    settings: Settings,
-    scan: Scan,
-    table: pd.DataFrame,
-    layers: dict[str, str],
+    adata: AnnData, key: str, design: Design, scan: Scan, table: pd.DataFrame, layers: dict[str, str]
 ) -> None:
     """Store a scan of the counts in `layers`."""
-    observations = design.observations
+    observations, plan = design.observations, scan.plan
     record = observations.as_record() | layers
     record |= {
         "groups": None if observations.groups is None else list(observations.groups.categories),
         "contrasts": design.labels,
         "signed": design.key is not None,
-        "settings": {name: value for name, value in asdict(settings).items() if value is not None},
-        "n_permutations": [contrast.n_shuffles for contrast in scan.contrasts],
-        "n_reversals": [contrast.n_reversals for contrast in scan.contrasts],
+        "settings": {name: value for name, value in asdict(plan.settings).items() if value is not None},
+        "n_permutations": [contrast.n_shuffles for contrast in plan.contrasts],
+        "n_reversals": [contrast.n_reversals for contrast in plan.contrasts],
         "n_sites": len(design.sites.columns),
-        "converged": scan.background.converged,
+        "converged": plan.background.converged,
     }
-    obs = {"shift": observations.as_column(scan.background.shift)} | _compared(observations)
-    obs |= observations.as_slots(scan.cell_weight)
+    obs = {"shift": observations.as_column(plan.background.shift)} | _compared(observations)
+    obs |= observations.as_slots(plan.cell_weight)
     var = {} if design.sites is design.genome else {"selected": np.isin(np.arange(adata.n_vars), design.sites.columns)}
     write_result(adata, key, TOOL, Result(record, obs=obs, var=var, table=table.set_axis(table.index.astype(str))))
-    if not scan.background.converged:
+    if not plan.background.converged:
         logger.warning("The cells' genome-wide levels did not converge, so regions may follow what is left of them.")
 
 

@@ -147,5 +147,5 @@ def scan(
         table["features"] = pd.Categorical(overlapping_names(table, features))
 
     adata = adata.copy() if copy else adata
-    write_scan(modality_of(adata, modality), key_added, design, settings, result, table, layers)
+    write_scan(modality_of(adata, modality), key_added, design, result, table, layers)
     return adata if copy else None

@@ -79,7 +79,8 @@ def _batches(calls: Calls, spans: np.ndarray, plan: Plan) -> Iterator[np.ndarray
     n_cells, n_covariates = plan.cells.covariates.shape
     width = n_covariates + len(plan.contrasts[0].spread) + 3
     order = np.argsort(spans[:, 0], kind="stable")
-    entries = np.diff(calls.pointers[spans[order]]).ravel().clip(max=n_cells) + width * (width + plan.cells.donor.max())
+    n_moments = width * (width + plan.cells.donor.max())
+    entries = np.diff(calls.pointers[spans[order]]).ravel().clip(max=n_cells) + n_moments
     batch = np.cumsum(entries) // BATCH_ENTRIES
     return (order[batch == b] for b in np.unique(batch))
 

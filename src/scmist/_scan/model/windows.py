@@ -140,7 +140,7 @@ def moments(windows: Windows, columns: Regressors, donor: np.ndarray) -> tuple[n
 def misfits(
     windows: Windows, columns: Regressors, coefficients: np.ndarray, centres: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return each entry's residual from its window's regression, and the part of its fit that is the terms'."""
+    """Return each entry's residual from its regression, and what the terms add to its fit, from their `centres`."""
     misfit, effect = windows.residual.copy(), np.zeros_like(windows.residual)
     width, n_nuisance = coefficients.shape[1], columns.nuisance.shape[1]
     rows = np.empty((width + 1, len(columns.nuisance)), np.float32)
