@@ -87,7 +87,7 @@ def run(source: Source, adata: AnnData, design: Design, settings: Settings, runn
     for c, values in enumerate(here.map(_log10_qvalues, list(arrays["z"].T), description="Adjusting", unit="contrast")):
         arrays["log10_qvalue"][:, c] = values
     flags = {name: arrays.pop(name) for name in ("alone", "converged", "n_groups_covered")}
-    return Fit(surveyed.parameters, arrays, pvalue, qvalues(pvalue), levels=levels, **flags)
+    return Fit(surveyed.parameters, surveyed.weights, arrays, pvalue, qvalues(pvalue), levels=levels, **flags)
 
 
 class DmcfbAgain:

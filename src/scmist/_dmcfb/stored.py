@@ -44,6 +44,7 @@ class Fit:
     """A finished run, with one row for each feature of the AnnData."""
 
     parameters: Parameters
+    weights: np.ndarray
     arrays: dict[str, np.ndarray]
     """One for each name in `ARRAYS`."""
     pvalue: np.ndarray
@@ -73,7 +74,7 @@ class Fit:
 def claim(adata: AnnData, key: str, settings: Settings) -> None:
     """Refuse a fit that would overwrite something else."""
     var, layers = ["pvalue", "qvalue", "status", "alone", FIT], ["level"] if settings.impute else []
-    claim_slots(adata, key, "dmcfb", obs=["group", "status"], var=var, varm=ARRAYS, layers=layers)
+    claim_slots(adata, key, "dmcfb", obs=["group", "status", "weight"], var=var, varm=ARRAYS, layers=layers)
 
 
 def write_fit(adata: AnnData, key: str, design: Design, settings: Settings, fit: Fit, layers: tuple[str, str]) -> None:
@@ -100,7 +101,7 @@ def write_fit(adata: AnnData, key: str, design: Design, settings: Settings, fit:
     }
     result = Result(
         record,
-        obs={"group": observations.as_labels(design.cohort.groups, groups.labels)} | observations.as_slots(),
+        obs={"group": observations.as_labels(design.cohort.groups, groups.labels)} | observations.as_slots(fit.weights),
         var={"pvalue": fit.pvalue, "qvalue": fit.qvalue, "status": status, "alone": fit.alone},
         varm=fit.arrays,
         layers={} if fit.levels is None else {"level": fit.levels},

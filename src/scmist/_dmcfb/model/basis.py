@@ -84,6 +84,16 @@ class Basis:
         innovation = 1 - link**2
         return np.column_stack([1 / innovation[:-1] + link[1:] ** 2 / innovation[1:], -(link / innovation)[:-1]])
 
+    def spans(self, reach: float) -> tuple[np.ndarray, np.ndarray]:
+        """Return the first site less than `reach` knot intervals from each site in its segment, and the last plus 1."""
+        place = self.coordinate + reach * self.segment
+        return np.searchsorted(place, place - reach, side="right"), np.searchsorted(place, place + reach)
+
+    def middles(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the middle site of each knot interval, and the interval's number of sites."""
+        _, first, sizes = np.unique(self.first, return_index=True, return_counts=True)
+        return first + sizes // 2, sizes
+
     def window_sums(self, values: np.ndarray, power: int = 1) -> np.ndarray:
         """Sum each column over each site's window, weighted by `closeness` or, with `power` 2, by its square."""
         sums = np.zeros(values.shape)

@@ -22,6 +22,8 @@ class Cohort:
     """Each sample's group. For a continuous variable the groups are a low and a high value, and this is the nearer."""
     subjects: np.ndarray
     """Each sample's subject, ascending from 0. Independent samples are each their own."""
+    weights: np.ndarray
+    """What each sample counts for, at most 1. Its variances are divided by this."""
 
     @classmethod
     def of(
@@ -43,7 +45,7 @@ class Cohort:
             np.column_stack([np.ones(len(rows)), (rows - centre) @ np.hstack([own, others])])
             for rows in (matrix, points)
         )
-        return cls(design, len(tested), points, signs, groups, subjects)
+        return cls(design, len(tested), points, signs, groups, subjects, np.ones(len(groups)))
 
     @property
     def contrasts(self) -> np.ndarray:

@@ -17,6 +17,8 @@ from .residuals import Residuals
 
 AVERAGED_VARIANCE = 0.7
 """The variance of a curve at a site or over a window, as a share of its coefficients'."""
+DOMAIN_REACH = 12
+"""Knot intervals to each side of a site over which samples are compared to tell whether it lies in a variable domain."""
 RIDGE = 1e-9
 """Keeps the regression solvable where a group has no reads, as a share of the total weight."""
 NEGLIGIBLE = 1e-5
@@ -44,14 +46,30 @@ class Responses(NamedTuple):
 
     @classmethod
     def in_windows(cls, residuals: Residuals, basis: Basis) -> "Responses":
-        """Sum each sample over each site's window."""
-        noise = basis.window_sums(residuals.information, power=2)
-        return cls._summed(residuals, basis.window_sums)._replace(noise=noise)
+        """Sum each sample over each site's window.
+
+        All samples' reads are taken to lie alike in it. Were a sample's own taken, one that is read only at the
+        window's edge would count fully, and lend the site whatever happens there.
+        """
+        windows, pooled = cls._summed(residuals, basis.window_sums), residuals.information.sum(axis=1, keepdims=True)
+        share = basis.window_sums(pooled, power=2) / (basis.window_sums(pooled) + 1e-300)
+        return windows._replace(noise=share * windows.information)
 
     @classmethod
     def in_runs(cls, residuals: Residuals, runs: sparse.csr_array) -> "Responses":
         """Sum each sample over the sites that each row of `runs` marks."""
         return cls._summed(residuals, runs.dot)
+
+    @classmethod
+    def in_domains(cls, residuals: Residuals, basis: Basis, sites: np.ndarray) -> "Responses":
+        """Sum each sample over the wide surroundings of some sites, as far as they lie in the same segment."""
+        start, stop = (ends[sites] for ends in basis.spans(DOMAIN_REACH))
+
+        def sums(values: np.ndarray) -> np.ndarray:
+            running = np.vstack([np.zeros(values.shape[1]), values.cumsum(axis=0)])
+            return running[stop] - running[start]
+
+        return cls._summed(residuals, sums)
 
     @classmethod
     def _summed(cls, residuals: Residuals, sums: Callable[[np.ndarray], np.ndarray]) -> "Responses":
@@ -98,7 +116,7 @@ def compare(responses: Responses, cohort: Cohort, sample_scale: float, subject_s
     by_contrast, by_sample = np.empty((7, n_sites, len(contrasts))), np.empty((3, n_sites, n_samples))
     out = Comparison._make([*by_contrast, np.empty((n_sites, cohort.n_subjects)), *by_sample])
     cumulant = np.empty((n_sites, n_samples))
-    _weigh(*responses[:3], AVERAGED_VARIANCE * sample_scale**2, out.root, out.residual, cumulant)
+    _weigh(*responses[:3], AVERAGED_VARIANCE * sample_scale**2, cohort.weights, out.root, out.residual, cumulant)
     # Rounded, so that ties fall the same way in every coding of the design.
     leaning = (cohort.by_subject @ (contrasts @ np.linalg.pinv(cohort.design)).T ** 2).round(9).argmax(axis=1)
     columns, between = np.ascontiguousarray(cohort.design.T), AVERAGED_VARIANCE * subject_scale**2
@@ -117,6 +135,7 @@ def _weigh(
     information: np.ndarray,
     noise: np.ndarray,
     between: float,
+    weights: np.ndarray,
     root: np.ndarray,
     shift: np.ndarray,
     cumulant: np.ndarray,
@@ -124,10 +143,10 @@ def _weigh(
     """Fill in the root of each sample's weight, its standardised shift, and that shift's third cumulant over 1 − 2p."""
     for t in range(len(score)):
         for i in range(score.shape[1]):
-            variance = noise[t, i] + between * information[t, i] * information[t, i] + 1e-100
+            variance = (noise[t, i] + between * information[t, i] * information[t, i]) / weights[i] + 1e-100
             scale = 1 / np.sqrt(variance)
             root[t, i], shift[t, i] = information[t, i] * scale, score[t, i] * scale
-            cumulant[t, i] = noise[t, i] * scale / variance
+            cumulant[t, i] = noise[t, i] * scale / (variance * weights[i])
 
 
 @kernel

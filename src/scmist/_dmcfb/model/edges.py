@@ -21,11 +21,9 @@ def within_edges(
 
     No score grows, so every p-value stays valid. All arrays are (sites, contrasts).
     """
-    start = np.searchsorted(basis.coordinate, basis.coordinate - REACH, side="right")
-    stop = np.searchsorted(basis.coordinate, basis.coordinate + REACH, side="left")
     scores, means, own, precision = (x.T.copy() for x in (z, estimate, site_estimate, 1 / site_variance))
     kept = np.ones(scores.shape)
-    _kept_shares(scores, means, own, precision, basis.coordinate, start, stop, kept)
+    _kept_shares(scores, means, own, precision, basis.coordinate, *basis.spans(REACH), kept)
     return z * kept.T
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._stats.dispersion import PRIOR_DFS, fit_scaled_f
+from ..._stats.dispersion import PRIOR_DFS, VarianceMixture, VariancePrior, fit_scaled_f
 from .comparison import Comparison
 
 BANDS = np.array([0.01, 0.05, 0.15])
@@ -17,39 +17,47 @@ MOST_RESIDUALS = 4000
 
 
 class SpreadPrior(NamedTuple):
-    """What places of each band have in common."""
+    """What places of each kind and band have in common."""
 
+    kinds: VarianceMixture
     scale: np.ndarray
-    """(bands, contrasts): the typical spread."""
+    """(kinds, bands, contrasts): the typical spread."""
     df: np.ndarray
-    """(bands, contrasts): how closely places keep to it, in degrees of freedom."""
+    """(kinds, bands, contrasts): how closely places keep to it, in degrees of freedom."""
     tail_df: np.ndarray
     """(bands, 1): how heavy the tails of one sample are among the others, as those of a t distribution."""
 
     @classmethod
-    def of(cls, comparison: Comparison, variability: np.ndarray) -> "SpreadPrior":
+    def of(cls, comparison: Comparison, variability: np.ndarray, evidence: Comparison) -> "SpreadPrior":
         """Fit the prior to places that lie far enough apart to be nearly independent."""
+        variance, freedom = _residual_variance(evidence)
+        kinds = VarianceMixture.of(variance[freedom > 0.9], freedom[freedom > 0.9])
+        variable = kinds.chance_variable(variance, freedom)
         band, usable = np.searchsorted(BANDS, variability), has_replicates(comparison)
-        scale, df = np.empty((2, len(BANDS) + 1, usable.shape[1]))
-        for b, c in np.ndindex(scale.shape):
-            places = usable[:, c] & (band == b)
-            scale[b, c], df[b, c] = fit_scaled_f(comparison.spread[places, c], comparison.df[places, c])
+        scale, df = np.empty((2, 2, len(BANDS) + 1, usable.shape[1]))
+        for k, b, c in np.ndindex(scale.shape):
+            places, weight = usable[:, c] & (band == b), variable if k else 1 - variable
+            scale[k, b, c], df[k, b, c] = fit_scaled_f(
+                comparison.spread[places, c], comparison.df[places, c], weight[places]
+            )
         # Without any replicates the model's variance is an assumption, and no estimate with an error of its own.
-        df[:, ~usable.any(axis=0)] = PRIOR_DFS[-1]
-        tails = [[_tail_df(comparison.residual[band == b], comparison.freedom[band == b])] for b in range(len(scale))]
-        return cls(scale, df, np.array(tails))
+        df[..., ~usable.any(axis=0)] = PRIOR_DFS[-1]
+        tails = [[_tail_df(comparison.residual[band == b], comparison.freedom[band == b])] for b in range(len(BANDS) + 1)]
+        return cls(kinds, scale, df, np.array(tails))
+
+    def chance_variable(self, evidence: Comparison) -> np.ndarray:
+        return self.kinds.chance_variable(*_residual_variance(evidence))
 
     def moderate(self, comparison: Comparison, variability: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the factor on each contrast's variance, and its degrees of freedom.
-
-        Of Welch's spread and Student's it takes the larger. Welch's guards against a small group that varies more, and
-        Student's against a small group that agrees by chance, as when methylated molecules are rare. A
-        contrast that rests on one or two samples among many has their tails, however well its variance is known.
-        """
-        scale, df, tail_df = (values[np.searchsorted(BANDS, variability)] for values in self)
+        band = np.searchsorted(BANDS, variability)
         local = np.maximum(comparison.spread, comparison.pooled_spread)
-        spread = (df * scale + comparison.df * local) / (df + comparison.df)
-        return spread, np.minimum(df + comparison.df, tail_df / (comparison.imbalance + 1e-9))
+        spread, df = VariancePrior(self.scale[:, band], self.df[:, band]).moderate(local, comparison.df)
+        return spread, np.minimum(df, self.tail_df[band] / (comparison.imbalance + 1e-9))
+
+
+def _residual_variance(comparison: Comparison) -> tuple[np.ndarray, np.ndarray]:
+    df = np.maximum(comparison.freedom.sum(axis=1), 1e-6)
+    return np.einsum("ti,ti->t", comparison.residual, comparison.residual) / df, df
 
 
 def has_replicates(comparison: Comparison) -> np.ndarray:

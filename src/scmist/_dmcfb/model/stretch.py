@@ -1,5 +1,6 @@
 """Test and fit one stretch of the genome: the unit of work of a run."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -43,7 +44,7 @@ class Stretch:
     """Consecutive sites, and their tests."""
 
     def __init__(self, counts: Counts, cohort: Cohort, survey: Survey) -> None:
-        parameters = survey.parameters
+        parameters, cohort = survey.parameters, replace(cohort, weights=survey.weights)
         self.counts, self.cohort, self.parameters = counts, cohort, parameters
         self.basis = Basis.along(counts.gaps, parameters.resolution, parameters.max_gap)
         self.methylated, self.total = effective_counts(

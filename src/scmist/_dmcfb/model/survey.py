@@ -4,11 +4,12 @@ All estimates come from the residuals from the pooled levels, so the survey fits
 the sums are weak priors, which matter only for a handful of sites.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
+from ..._stats.dispersion import unshared_variances
 from .basis import LONGEST_STEP, Basis
 from .cohort import Cohort
 from .comparison import AVERAGED_VARIANCE, Comparison, Responses, compare
@@ -36,6 +37,7 @@ class Survey:
     """Everything that a stretch needs to know of the genome."""
 
     parameters: Parameters
+    weights: np.ndarray
     spread_priors: tuple[SpreadPrior, SpreadPrior]
     """For single sites and for windows."""
     shifts: np.ndarray | None
@@ -50,15 +52,18 @@ def survey(sample: Counts, cohort: Cohort, settings: Settings, shifts: np.ndarra
     left = residuals(methylated, total, shift).only(cohort.testable(total).any(axis=1))
 
     resolution = _resolution(sample, settings)
-    basis, sites, windows = _places(left, sample.gaps, resolution, settings)
+    basis, sites, windows, domains = _places(left, sample.gaps, resolution, settings)
     if duplication > 1 and settings.resolution is None:
         # Where a few molecules are read many times, neighbouring sites repeat one another, and a window needs more.
         resolution = _resolution(sample, settings, min(_variation(windows, cohort).sharing, duplication))
-        basis, sites, windows = _places(left, sample.gaps, resolution, settings)
+        basis, sites, windows, domains = _places(left, sample.gaps, resolution, settings)
     variation = _variation(windows, cohort)
     scales = settings.sample_scale or variation.sample_scale, variation.subject_scale
-    sites, windows = (part._replace(noise=part.noise * variation.sharing) for part in (sites, windows))
-    at_sites, in_windows = compare(sites, cohort, *scales), compare(windows, cohort, *scales)
+    cohort = replace(cohort, weights=variation.weights)
+    at_sites, in_windows, in_domains = (
+        compare(part._replace(noise=part.noise * variation.sharing), cohort, *scales)
+        for part in (sites, windows, domains)
+    )
     parameters = Parameters(
         resolution=resolution,
         sample_resolution=settings.sample_resolution or SAMPLE_COARSENESS * resolution,
@@ -74,8 +79,11 @@ def survey(sample: Counts, cohort: Cohort, settings: Settings, shifts: np.ndarra
         depth_effect=_depth_effect(sample, left, basis) if settings.depth_effect is None else settings.depth_effect,
         replicated=variation.replicated,
     )
-    priors = SpreadPrior.of(at_sites, sites.variability), SpreadPrior.of(in_windows, windows.variability)
-    return Survey(parameters, priors, shifts)
+    priors = (
+        SpreadPrior.of(at_sites, sites.variability, at_sites),
+        SpreadPrior.of(in_windows, windows.variability, in_domains),
+    )
+    return Survey(parameters, variation.weights, priors, shifts)
 
 
 def _resolution(sample: Counts, settings: Settings, repeats: float = 1.0) -> int:
@@ -86,19 +94,20 @@ def _resolution(sample: Counts, settings: Settings, repeats: float = 1.0) -> int
 
 def _places(
     left: Residuals, gaps: np.ndarray, resolution: int, settings: Settings
-) -> tuple[Basis, Responses, Responses]:
+) -> tuple[Basis, Responses, Responses, Responses]:
     """Return the basis, and the responses at one site of each knot interval and over its window."""
     basis = Basis.along(gaps, resolution, settings.max_gap)
-    edges = np.append(np.unique(basis.first, return_index=True)[1], len(gaps))
-    middles = (edges[:-1] + edges[1:]) // 2
+    middles = basis.middles()[0]
     middles = middles[:: -(-len(middles) // MOST_PLACES)]
-    return basis, Responses.at_sites(left).at(middles), Responses.in_windows(left, basis).at(middles)
+    sites, windows = Responses.at_sites(left).at(middles), Responses.in_windows(left, basis).at(middles)
+    return basis, sites, windows, Responses.in_domains(left, basis, middles)
 
 
 class _Variation(NamedTuple):
     sample_scale: float
     subject_scale: float
     sharing: float
+    weights: np.ndarray
     replicated: bool
 
 
@@ -109,20 +118,22 @@ def _variation(windows: Responses, cohort: Cohort) -> _Variation:
     """
     assumed = ASSUMED_SCALE, ASSUMED_SCALE * cohort.has_repeats
     if not has_replicates(compare(windows, cohort, *assumed)).any():
-        return _Variation(*assumed, sharing=1.0, replicated=False)
+        return _Variation(*assumed, sharing=1.0, weights=cohort.weights, replicated=False)
     usual, pull = np.array([1, ASSUMED_SCALE**2]), np.diag([10.0, 10.0])
     sharing, variance = usual
-    for _ in range(N_ROUNDS):
+    for step in range(N_ROUNDS):
+        if step == N_ROUNDS // 2:
+            cohort = replace(cohort, weights=_weights(windows, cohort, sharing, variance))
         local = compare(windows._replace(noise=sharing * windows.noise), cohort, np.sqrt(variance), 0.0)
         weight = local.root**2
-        between = AVERAGED_VARIANCE * weight.ravel()
+        between = AVERAGED_VARIANCE * (weight / cohort.weights).ravel()
         parts = np.array([(1 - variance * between) / sharing, between])
         information = (parts * local.freedom.ravel()) @ parts.T + pull
         moments = parts @ (local.residual**2).ravel() + pull @ usual
         sharing = max(np.linalg.solve(information, moments)[0], 1)
         variance = np.clip((moments[1] - information[1, 0] * sharing) / information[1, 1], LEAST_SCALE**2, 9)
     if not cohort.has_repeats:
-        return _Variation(float(variance) ** 0.5, 0.0, float(sharing), replicated=True)
+        return _Variation(float(variance) ** 0.5, 0.0, float(sharing), cohort.weights, replicated=True)
 
     def products(values: np.ndarray) -> float:
         return float(((cohort.by_subject @ values.T) ** 2).sum() - (values**2).sum())
@@ -131,7 +142,17 @@ def _variation(windows: Responses, cohort: Cohort) -> _Variation:
     shared /= products(weight * np.sqrt(np.maximum(local.freedom, 0))) + 10
     shared = max(shared, LEAST_SCALE**2)
     own = max(float(variance) - shared, LEAST_SCALE**2)
-    return _Variation(own**0.5, shared**0.5, float(sharing), replicated=True)
+    return _Variation(own**0.5, shared**0.5, float(sharing), cohort.weights, replicated=True)
+
+
+def _weights(windows: Responses, cohort: Cohort, sharing: float, variance: float) -> np.ndarray:
+    """Weigh down the samples that are like no other. One that makes a group by itself may be so for that reason."""
+    score, information, noise = windows[:3]
+    scale = 1 / np.sqrt(sharing * noise + AVERAGED_VARIANCE * variance * information**2 + 1e-100)
+    root, shift = information * scale, score * scale
+    residual = shift - root * ((root * shift).sum(axis=1) / ((root**2).sum(axis=1) + 1e-100))[:, None]
+    variances = np.maximum(unshared_variances(residual, root, cohort.subjects), 1)
+    return np.where(np.bincount(cohort.groups)[cohort.groups] > 1, 1 / variances, 1)
 
 
 def _group_scale(windows: Comparison, cohort: Cohort) -> float:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from ..._stats.multiplicity import signed_z, two_sided
 from ..._stats.score_test import normal_score, without_skew
 from .basis import Basis
 from .cohort import Cohort
@@ -43,13 +44,30 @@ class _Tested(NamedTuple):
     """A comparison with moderated variances."""
 
     comparison: Comparison
-    estimate: np.ndarray
-    variance: np.ndarray
-    spread: np.ndarray
-    df: np.ndarray
+    chances: np.ndarray
+    spreads: np.ndarray
+    dfs: np.ndarray
+
+    @property
+    def estimate(self) -> np.ndarray:
+        return np.where(np.isfinite(self.comparison.variance), self.comparison.estimate, 0)
+
+    @property
+    def spread(self):
+        return (self.chances * self.spreads).sum(axis=0)
+
+    @property
+    def df(self):
+        return (self.chances * self.dfs).sum(axis=0)
+
+    @property
+    def variance(self):
+        return self.comparison.variance * self.spread
 
     def z(self) -> np.ndarray:
-        return normal_score(without_skew(self.estimate / np.sqrt(self.variance), self.comparison.skewness), self.df)
+        t = self.estimate / np.sqrt(self.comparison.variance * self.spreads)
+        z = normal_score(without_skew(t, self.comparison.skewness), self.dfs)
+        return signed_z((self.chances * two_sided(z)).sum(axis=0), self.estimate)
 
 
 def site_tests(
@@ -63,16 +81,18 @@ def site_tests(
     """Test the contrasts that are `testable` at each site, under the priors for single sites and for windows."""
     scales = parameters.sample_scale, parameters.subject_scale
 
-    def tested(responses: Responses, prior: SpreadPrior) -> _Tested:
+    def tested(responses: Responses, prior: SpreadPrior, variable: np.ndarray | None = None) -> _Tested:
         comparison = compare(responses, cohort, *scales)
-        spread, df = prior.moderate(comparison, responses.variability)
-        variance = comparison.variance * spread
-        return _Tested(comparison, np.where(np.isfinite(variance), comparison.estimate, 0), variance, spread, df)
+        variable = prior.chance_variable(comparison) if variable is None else variable
+        chances = np.array([1 - variable, variable])[..., None]
+        return _Tested(comparison, chances, *prior.moderate(comparison, responses.variability))
 
     sites = tested(Responses.at_sites(residuals), priors[0])
     apart, runs = own_effects(sites.estimate, sites.variance, sites.df, basis)
     own = np.isin(np.arange(len(testable)), apart)
-    windows = tested(Responses.in_windows(residuals.only(~own), basis), priors[1])
+    shared, (middles, sizes) = residuals.only(~own), basis.middles()
+    domains = compare(Responses.in_domains(shared, basis, middles), cohort, *scales)
+    windows = tested(Responses.in_windows(shared, basis), priors[1], priors[1].chance_variable(domains).repeat(sizes))
     z = within_edges(windows.z(), windows.estimate, sites.estimate, sites.variance, basis)
     estimate, spread, determined = windows.estimate, windows.spread, np.isfinite(windows.variance)
 
