@@ -13,9 +13,8 @@ from scmist._dmcfb.model.basis import Basis
 from scmist._dmcfb.model.comparison import AVERAGED_VARIANCE, Responses, compare
 from scmist._dmcfb.model.intervals import critical_value, difference_interval
 from scmist._dmcfb.model.residuals import Residuals
-from scmist._stats.dispersion import fit_scaled_f
 from scmist._stats.multiplicity import simes, two_sided
-from scmist._stats.score_test import normal_score
+from scmist._stats.score_test import mixture_score, normal_score, without_skew
 
 
 def formula_of(groups, **covariates):
@@ -76,42 +75,32 @@ def test_a_contrast_that_the_reads_do_not_determine_has_no_variance():
     assert np.isfinite(result.variance[:, 0]).tolist() == [False, True]
 
 
-@pytest.mark.parametrize("n_samples", [2, 3, 8])
-def test_null_tracks_are_standard_normal_whatever_the_group_effect(n_samples):
-    rng, groups = np.random.default_rng(0), np.arange(n_samples) % 2
-    weight = rng.gamma(2, size=(50, n_samples))
-    windows = regress(weight, rng.standard_t(3, weight.shape) + 5 * groups, groups)
-    basis, residuals = Basis.along(np.full(50, 50.0), 6, 5000), Residuals(weight, weight, np.zeros(50))
-    tracks = tests.null_tracks(windows, residuals, basis, 3000, rng)
-    assert (np.abs(tracks) > 1.96).mean() == pytest.approx(0.05, abs=0.008)
-    np.testing.assert_allclose(tracks.std(axis=1), 1, atol=0.06)
+def tracks_of(weight, response, n_tracks):
+    basis, groups = Basis.along(np.full(len(weight), 50.0), 6, 5000), np.arange(weight.shape[1]) % 2
+    windows, residuals = regress(weight, response + 5 * groups, groups), Residuals(weight, weight, weight[:, 0])
+    return windows, tests.null_tracks(windows, residuals, basis, n_tracks, np.random.default_rng(1))
 
 
-def tracks_of(response, n_tracks):
-    n_sites, n_samples = response.shape
-    weight, basis = np.ones(response.shape), Basis.along(np.full(n_sites, 50.0), 6, 5000)
-    windows, residuals = regress(weight, response, np.arange(n_samples) % 2), Residuals(weight, weight, weight[:, 0])
-    return tests.null_tracks(windows, residuals, basis, n_tracks, np.random.default_rng(1))
-
-
-def test_few_null_tracks_of_few_samples_reach_the_far_tail():
-    tracks = tracks_of(np.random.default_rng(0).normal(size=(200_000, 4)), 20)
-    assert 0.5 < (np.abs(tracks) > 4).mean() / (2 * stats.norm.sf(4)) < 2
-
-
-@pytest.mark.parametrize(("shared", "least"), [(0.7, 0.2), (10, 0.98)])
-def test_null_tracks_keep_what_distant_sites_share(shared, least):
+@pytest.mark.parametrize("n_samples", [2, 3, 8, 300])
+def test_null_tracks_have_unit_variance_whatever_the_group_effect(n_samples):
     rng = np.random.default_rng(0)
-    tracks = tracks_of(rng.normal(size=(2000, 20)) + shared * rng.normal(size=20), 200)
-    assert tracks.mean(axis=0).var() > least * tracks.var()
+    tracks = tracks_of(rng.gamma(2, size=(500, n_samples)), rng.standard_t(3, (500, n_samples)), 100)[1]
+    assert tracks.var() == pytest.approx(1, abs=0.05)
+    np.testing.assert_allclose(tracks.std(axis=1), 1, atol=0.3)
+
+
+def test_null_tracks_are_correlated_as_the_residuals_are():
+    rng = np.random.default_rng(0)
+    windows, tracks = tracks_of(np.ones((50, 12)), rng.normal(size=(50, 12)) + rng.normal(size=12), 20)
+    np.testing.assert_allclose(tracks @ tracks.T / 20, np.corrcoef(windows.residual), atol=1e-4)
 
 
 def test_a_skewed_statistic_becomes_the_root_of_the_poisson_deviance():
     count, mean = np.array([1, 3, 20]), np.array([0.02, 0.5, 10])
     deviance = 2 * (stats.poisson.logpmf(count, count) - stats.poisson.logpmf(count, mean))
     t = (count - mean) / mean**0.5
-    np.testing.assert_allclose(tests.without_skew(t, mean**-0.5), deviance**0.5)
-    np.testing.assert_allclose(tests.without_skew(-t, mean**-0.5), -t, rtol=1e-4)
+    np.testing.assert_allclose(without_skew(t, mean**-0.5), deviance**0.5)
+    np.testing.assert_allclose(without_skew(-t, mean**-0.5), -t, rtol=1e-4)
 
 
 def test_a_second_look_multiplies_the_pvalue():
@@ -136,9 +125,9 @@ def test_simes_is_the_least_adjusted_pvalue_among_those_tested():
     np.testing.assert_allclose(simes(pvalues), expected)
 
 
-def test_spread_is_recovered_from_a_scaled_f_distribution():
-    spread = 1.4 * np.random.default_rng(0).f(8, 7, 20_000)
-    assert fit_scaled_f(spread, np.full(20_000, 8.0)) == pytest.approx((1.4, 7), rel=0.08)
+def test_a_mixture_score_has_the_mean_pvalue():
+    z = mixture_score(np.array([[-6.0, 1], [-2, 0.5]]), np.array([[0.99], [0.01]]))
+    np.testing.assert_allclose(stats.norm.cdf(z), 0.99 * stats.norm.cdf([-6, 1]) + 0.01 * stats.norm.cdf([-2, 0.5]))
 
 
 @pytest.mark.parametrize(

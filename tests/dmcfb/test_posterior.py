@@ -1,5 +1,7 @@
 """Both ways of fitting, against the same model written out as one dense penalised regression."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -43,6 +45,7 @@ def problem(request):
     points = np.column_stack([np.eye(3)[:, 1:], np.full(3, age.mean())])
     matrix = np.hstack([np.eye(3)[GROUPS, 1:], age])
     cohort = Cohort.of(matrix, points, pair_signs(3), GROUPS, np.array(request.param))
+    cohort = replace(cohort, weights=np.array([1, 1, 0.1, 1, 0.5, 1, 1]))
     total = rng.poisson(25, (N_SITES, 7)) * (rng.random((N_SITES, 7)) > 0.2)
     logits = rng.normal(0, 0.5, (N_SITES, 1)) + np.outer(np.sin(np.arange(N_SITES) / 9), GROUPS == 1) + 0.3 * age.T
     reads = terms.Reads(0.8 * rng.binomial(total, expit(logits)), 0.8 * total, rng.normal(0, 0.1, total.shape))
@@ -65,7 +68,7 @@ def dense_laplace(reads, basis, cohort, _):
         tested,
         covariance(terms.EFFECT_CORRELATION, [terms.COVARIATE_SCALE]),
         *[covariance(0.6, [0.4])] * cohort.n_subjects,
-        *[covariance(0.6, [0.3])] * 7,
+        *[covariance(0.6, [0.3]) / weight for weight in cohort.weights],
         np.eye(N_SITES) * 0.5**2,
     )
 

@@ -10,8 +10,12 @@ from scmist._genome.regions import NULL_UNIT, Search, best_without_overlap, eval
 RULE = {"threshold": 2.0, "min_sites": 2, "max_gap": 100, "max_untested": 1}
 
 
+def finder(null, gaps, seed=0):
+    return Search(null, np.ones(len(gaps), dtype=bool), gaps, np.random.default_rng(seed), **RULE)
+
+
 def search(z, null, gaps):
-    return Search(null, gaps, **RULE).find(z)[:2]
+    return finder(null, gaps).find(z)
 
 
 def tracks(n_sites, n_tracks):
@@ -48,9 +52,20 @@ def test_qvalues_are_the_share_of_false_regions():
         assert false[qvalue <= level].mean() == pytest.approx(level, rel=0.5)
 
 
-def test_a_clear_region_is_significant_even_if_the_null_has_no_runs():
-    _, qvalue = search(np.repeat([0.0, 9, 0], 20), np.zeros((60, 20), dtype=np.int8), np.full(60, 10.0))
-    assert qvalue[0] == 1 / 20
+def test_the_null_expects_as_many_runs_as_are_counted_in_null_genomes():
+    noise, gaps = tracks(20_000, 120), np.where(np.arange(20_000) % 30, 10.0, np.inf)
+    null, scores = finder(stored(noise[:, :20]), gaps), np.array([0, 1, 2, 3.5])
+    counted = np.abs(np.concatenate([null.find(z)[0].score for z in noise.T[20:]]))
+    expected = (null.null_score >= scores[:, None]) @ null.null_weight
+    np.testing.assert_allclose(expected, (counted >= scores[:, None]).sum(axis=1) / 100, rtol=0.12)
+
+
+def test_a_qvalue_hardly_depends_on_the_seed_and_has_a_floor():
+    null, gaps, z = stored(tracks(20_000, 20)), np.full(20_000, 10.0), np.zeros(20_000)
+    z[100:110], z[200:210] = 4.2, 30
+    moderate, clear = np.transpose([finder(null, gaps, seed).find(z)[1] for seed in range(5)])
+    assert 0.005 < moderate.min() < moderate.max() < 1.3 * moderate.min()
+    np.testing.assert_allclose(clear, 1e-3)
 
 
 @pytest.mark.parametrize("size", [1, 16, 100])
@@ -62,8 +77,8 @@ def test_given_regions_have_nearly_uniform_pvalues_under_the_null(size):
 
 def test_a_lone_site_neither_makes_a_region_nor_breaks_one():
     z = np.array([0, 2.1, 9, 0, 3, 3, -8, 3, 0, 9, 8, 0])
-    finder = Search(np.zeros((12, 20), dtype=np.int8), np.full(12, 10.0), **RULE)
-    found = finder.find(finder.without_lone_sites(z, np.abs(z) > 5))[0]
+    null = finder(np.zeros((12, 20), dtype=np.int8), np.full(12, 10.0))
+    found = null.find(null.without_lone_sites(z, np.abs(z) > 5))[0]
     assert list(zip(found.first, found.stop, strict=True)) == [(1, 3), (4, 8), (9, 11)]
     assert found.score == pytest.approx([0.2 / 2**0.5, 3 / 3**0.5, 12 / 2**0.5], rel=1e-5)
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from scmist._stats.dispersion import array_weights
+from scmist._stats.dispersion import VarianceMixture, array_weights, fit_scaled_f, unshared_variances
 
 
 def weights_of(values, groups, n_steps=5):
@@ -43,3 +43,39 @@ def test_a_few_wild_features_do_not_decide():
     values = noise(np.ones(8))
     values[:40, 0] *= 1000
     assert weights_of(values, np.repeat([0, 1], 4)).min() > 0.8
+
+
+def variances_of(values, root=1.0, donor=None):
+    root = np.broadcast_to(root, values.shape)
+    residual = root * (values - np.average(values, axis=1, weights=root**2, keepdims=True))
+    return unshared_variances(residual, root, np.arange(values.shape[1]) if donor is None else donor)
+
+
+def test_unshared_variance_is_the_true_one_beside_observations_that_are_hardly_read():
+    rng, sd = np.random.default_rng(0), np.array([3, 1, 1, 1, 1, 1, 10, 1])
+    values = rng.normal(0, sd, (3000, 8))
+    values[:20, 1] *= 1000
+    variances = variances_of(values, np.array([1, 1, 1, 1, 1, 1, 0.1, 0]))
+    assert variances[0] == pytest.approx(9, rel=0.2)
+    np.testing.assert_allclose(variances[1:], 1, atol=0.3)
+
+
+def test_what_two_observations_share_is_no_noise_unless_they_are_of_one_donor():
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=(3000, 8)) + rng.normal(0, 3, (3000, 1)) * (np.arange(8) < 2)
+    np.testing.assert_allclose(variances_of(values), 1, atol=0.2)
+    assert variances_of(values, donor=np.maximum(np.arange(8), 1))[0] == pytest.approx(10, rel=0.2)
+
+
+def test_priors_are_recovered_from_scaled_f_distributions():
+    rng, df = np.random.default_rng(0), np.full((2, 20_000), 8.0)
+    variance = np.array([1.4 * rng.f(8, 7, 20_000), 0.1 * rng.f(8, 19, 20_000)])
+    np.testing.assert_allclose(fit_scaled_f(variance, df, np.ones(df.shape)), [[1.4, 0.1], [7, 19]], rtol=0.08)
+
+
+def test_a_mixture_finds_the_share_and_the_scale_of_the_variable_features():
+    variable = np.arange(20_000) < 600
+    variance = np.where(variable, 30, 1) * np.random.default_rng(0).f(6, 20, 20_000)
+    mixture = VarianceMixture.of(variance, np.full(20_000, 6.0))
+    assert (mixture.usual.scale, mixture.variable.scale) == pytest.approx((1, 30), rel=0.2)
+    assert mixture.chance_variable(variance, 6.0).mean() == pytest.approx(0.03, rel=0.15)

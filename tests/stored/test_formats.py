@@ -30,4 +30,4 @@ def test_dmcfb(version):
     assert len(stored) == 1
     assert stored["qvalue"][0] == pytest.approx({1: 1.998765e-10, 2: 2.757213e-7}[version], rel=1e-5)
     np.testing.assert_allclose(*(table[["start", "end", "score"]] for table in (stored, again)), rtol=1e-5)
-    assert again["qvalue"][0] == 1 / adata.varm["dmcfb_null"].shape[1]
+    assert again["qvalue"][0] == pytest.approx(1e-3, rel=0.01)

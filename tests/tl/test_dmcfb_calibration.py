@@ -36,7 +36,9 @@ def drawn(level, sizes, depth=25, **options):
 
 def moderate_with(monkeypatch, change):
     moderate = spread.SpreadPrior.moderate
-    monkeypatch.setattr(spread.SpreadPrior, "moderate", lambda prior, found, rest: moderate(prior, change(found), rest))
+    monkeypatch.setattr(
+        spread.SpreadPrior, "moderate", lambda prior, found, *rest: moderate(prior, change(found), *rest)
+    )
 
 
 def rare_molecules(sizes, n_targets):
@@ -73,7 +75,7 @@ def test_one_read_against_fifty_is_no_finding(monkeypatch):
     adata.layers["total"][:, 1000], adata.layers["methylated"][:, 1000] = [20, 30, 0, 0, 1, 0, 0, 0], np.arange(8) == 4
     adata.var["chrom"] = np.where(np.arange(2000) == 1000, "chr2", "chr1")
     assert sites_of(adata)["pvalue"].iloc[1000] > stats.fisher_exact([[0, 50], [1, 0]]).pvalue / 4
-    monkeypatch.setattr(tests, "without_skew", lambda t, _: t)
+    monkeypatch.setattr(spread, "without_skew", lambda t, _: t)
     assert sites_of(adata)["pvalue"].iloc[1000] < 1e-3
 
 

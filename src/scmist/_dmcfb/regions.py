@@ -8,7 +8,7 @@ from scipy.special import expit
 
 from .._genome.regions import Regions, Search, best_without_overlap, evaluate, region_counts, region_means
 from .._genome.sites import Sites
-from .._stats.multiplicity import against_null, qvalues, simes
+from .._stats.multiplicity import qvalues, simes
 from .stored import ANY, DmcfbFit
 
 
@@ -17,10 +17,12 @@ def found_regions(fit: DmcfbFit, sites: Sites, threshold: float, min_sites: int,
     parameters = fit.record["parameters"]
     gaps, max_gap = fit.gaps(sites), min(max_gap, parameters["max_gap"])
     limits = {"min_sites": min_sites, "max_gap": max_gap, "max_untested": 2 * parameters["resolution"]}
-    search, alone = Search(_null_tracks(fit, sites), gaps, threshold=threshold, **limits), fit.alone(sites.columns)
-    tables, runs, null_scores = [], [], []
-    for c, z in enumerate(fit.varm("z")[sites.columns].T):
-        found, qvalue, chance = search.find(search.without_lone_sites(z, alone))
+    scores, alone = fit.varm("z")[sites.columns], fit.alone(sites.columns)
+    n_tests, rng = (~np.isnan(scores)).sum(axis=1) * ~alone, np.random.default_rng(fit.record["settings"]["seed"])
+    search = Search(fit.varm("null")[sites.columns], n_tests > 0, gaps, rng, threshold=threshold, **limits)
+    tables, runs = [], []
+    for c, z in enumerate(scores.T):
+        found, qvalue = search.find(search.without_lone_sites(z, alone))
         places = {
             "chrom": sites.chromosome_of(found.first),
             "start": sites.start[found.first],
@@ -28,19 +30,18 @@ def found_regions(fit: DmcfbFit, sites: Sites, threshold: float, min_sites: int,
         }
         tables.append(pd.DataFrame(places | _describe(fit, sites, c, z, found) | {"qvalue": qvalue}))
         runs.append(found)
-        null_scores.append(chance)
     table = pd.concat(tables, ignore_index=True)
     if len(tables) == 1:
         return table
     first, stop, score, _ = map(np.concatenate, zip(*runs, strict=True))
     best = best_without_overlap(first, stop, np.abs(score))
-    return _with_overall(table, best, *against_null(np.abs(score[best]), np.concatenate(null_scores), search.n_tracks))
+    return _with_overall(table, best, *search.judge(np.abs(score[best]), n_tests))
 
 
 def given_regions(fit: DmcfbFit, sites: Sites, regions: pd.DataFrame) -> pd.DataFrame:
     """Test each region in each contrast. The overall test joins the contrasts by Simes's rule."""
     places = {name: regions[name].to_numpy() for name in ("chrom", "start", "end")} | {"name": regions.index.to_numpy()}
-    null, spans, tables = _null_tracks(fit, sites), sites.within(regions), []
+    null, spans, tables = np.asfortranarray(fit.varm("null")[sites.columns]), sites.within(regions), []
     for c, z in enumerate(fit.varm("z")[sites.columns].T):
         tested = evaluate(z, null, *spans)
         tables.append(pd.DataFrame(places | _describe(fit, sites, c, z, tested) | {"qvalue": qvalues(tested.pvalue)}))
@@ -57,11 +58,6 @@ def _with_overall(table: pd.DataFrame, best: np.ndarray, pvalue: np.ndarray, qva
     table = table.assign(strongest=table["contrast"], contrast=table["contrast"].cat.add_categories(ANY))
     overall = table.iloc[best].assign(contrast=ANY, pvalue=pvalue, qvalue=qvalue)
     return pd.concat([table, overall.astype({"contrast": table["contrast"].dtype})], ignore_index=True)
-
-
-def _null_tracks(fit: DmcfbFit, sites: Sites) -> np.ndarray:
-    """Return the tracks with each one contiguous, since they are scanned one at a time."""
-    return np.asfortranarray(fit.varm("null")[sites.columns])
 
 
 def _describe(fit: DmcfbFit, sites: Sites, contrast: int, z: np.ndarray, regions: Regions) -> dict[str, object]:

@@ -63,8 +63,8 @@ def run(source: Source, adata: AnnData, design: Design, settings: Settings, runn
     surveyed = survey(sample, design.cohort, settings, _shifts(source, adata, settings, runner))
     _refuse_large_blocks(surveyed.parameters, design.cohort)
     tasks = _tasks(source, design, gaps, settings, surveyed.parameters)
-    # Fewer sites need more tracks, for the same number of null regions.
-    n_tracks = int(np.clip(2_000_000 // len(gaps), 20, 1000))
+    # As many tracks as subjects keep the z-scores' correlations exactly, but a whole genome has room for few.
+    n_tracks = int(np.clip(min(design.cohort.n_subjects, 2_000_000 // len(gaps)), 20, 100))
 
     blanks = dict.fromkeys(("logit", "logit_sd", "contrast_sd", "z"), np.nan)
     blanks |= {"null": 0, "alone": False, "converged": True, "n_groups_covered": -1}

@@ -14,8 +14,9 @@ from scipy.special import expit
 from .._core.access import Data, column_of
 from .._core.design import read_formula
 from .._core.log import logger
-from .._core.observations import Keys, Observations
+from .._core.observations import LOW_WEIGHT, Keys, Observations
 from .._core.results import FIT, Result, Stored, claim_slots, digest, write_result
+from .._core.text import listing
 from .._genome.sites import Sites
 from .design import Design, in_order, make_design, unit_widths
 from .model.cohort import pair_signs
@@ -36,6 +37,7 @@ NO_REPLICATES = (
     "No group has replicates, so the variation between samples of a group is assumed and not measured. "
     "The p-values and intervals compare these samples, and leave out how other samples of each group would differ."
 )
+WEIGHED_DOWN = "Some samples vary far more than the others of their group, and were weighed down: %s. See obs[%r]."
 ARRAYS = ("logit", "logit_sd", "contrast_sd", "z", "log10_qvalue", "null")
 
 
@@ -82,6 +84,9 @@ def write_fit(adata: AnnData, key: str, design: Design, settings: Settings, fit:
     formula, groups = design.formula, design.formula.groups()
     observations = design.observations
     status = fit.status(len(groups.labels))
+    # A group that varies more weighs less as a whole, which is the fault of none of its samples.
+    usual = pd.Series(fit.weights).groupby(design.cohort.groups).transform("quantile", interpolation="higher")
+    weights = np.minimum(fit.weights / usual.to_numpy(), 1)
     record = observations.as_record() | {
         "groupby": ":".join(formula.tested),
         "groups": groups.labels,
@@ -101,7 +106,7 @@ def write_fit(adata: AnnData, key: str, design: Design, settings: Settings, fit:
     }
     result = Result(
         record,
-        obs={"group": observations.as_labels(design.cohort.groups, groups.labels)} | observations.as_slots(fit.weights),
+        obs={"group": observations.as_labels(design.cohort.groups, groups.labels)} | observations.as_slots(weights),
         var={"pvalue": fit.pvalue, "qvalue": fit.qvalue, "status": status, "alone": fit.alone},
         varm=fit.arrays,
         layers={} if fit.levels is None else {"level": fit.levels},
@@ -111,6 +116,8 @@ def write_fit(adata: AnnData, key: str, design: Design, settings: Settings, fit:
         logger.warning("No site has reads in two groups of obs[%r], so nothing was tested.", record["groupby"])
     elif record["caveat"]:
         logger.warning(NO_REPLICATES)
+    if len(noisy := observations.names[observations.rows[weights < LOW_WEIGHT]]):
+        logger.warning(WEIGHED_DOWN, listing(noisy), f"{key}_weight")
     if n_unsettled := np.count_nonzero(status == NOT_CONVERGED):
         logger.warning("The levels of %d sites have not converged; see var[%r].", n_unsettled, f"{key}_status")
 

@@ -9,11 +9,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from .._stats.multiplicity import against_null, two_sided
+from .._core.jit import inlined, kernel
+from .._stats.multiplicity import qvalues_of, two_sided
 
 NULL_UNIT = 1 / 16
 """Null z-scores are kept as 8-bit multiples of this."""
-ENTRIES_AT_ONCE = 2**22
+N_NULL_RUNS = 20_000
+"""Runs to draw from the null, or one for every 20 sites if that is more."""
+LEAST_BY_CHANCE = 1e-3
+"""Added to every number of regions that chance would give, since the null is a model and no more exact than that."""
 
 
 class Regions(NamedTuple):
@@ -26,37 +30,49 @@ class Regions(NamedTuple):
     pvalue: np.ndarray
 
 
-class _Beyond(NamedTuple):
-    """The places at which some tracks pass the threshold, track after track."""
-
-    track: np.ndarray
-    site: np.ndarray
-    value: np.ndarray
-
-
 class Search:
-    """Finds runs of z beyond ±`threshold`.
+    """Finds runs of z beyond ±`threshold`, and tells how many of each score a genome without differences would hold.
 
-    A run may pass over `max_untested` sites in a row, but its tested sites lie at most `max_gap` apart.
-    The same search in the null tracks tells how many runs of each score a genome without differences would hold.
+    A run may pass over `max_untested` sites in a row, but its tested sites lie at most `max_gap` apart. The null is a
+    standard normal process over the `tested` sites, with the correlations that the tracks show.
     """
 
     def __init__(
-        self, null: np.ndarray, gaps: np.ndarray, *, threshold: float, min_sites: int, max_gap: int, max_untested: int
+        self,
+        null: np.ndarray,
+        tested: np.ndarray,
+        gaps: np.ndarray,
+        rng: np.random.Generator,
+        *,
+        threshold: float,
+        min_sites: int,
+        max_gap: int,
+        max_untested: int,
     ) -> None:
         self.threshold, self.min_sites, self.max_gap, self.max_untested = threshold, min_sites, max_gap, max_untested
-        self.position, self.n_tracks = np.cumsum(np.minimum(gaps, max_gap + 1)), null.shape[1]
-        at_once = max(ENTRIES_AT_ONCE // len(gaps), 1)
-        self.null = [self._beyond(null[:, k : k + at_once].T, NULL_UNIT) for k in range(0, self.n_tracks, at_once)]
+        self.position = np.cumsum(np.minimum(gaps, max_gap + 1))
+        self.null_score, self.null_site, self.null_weight = self._draw_runs(null, np.flatnonzero(tested), rng)
 
-    def find(self, z: np.ndarray) -> tuple[Regions, np.ndarray, np.ndarray]:
-        """Return the runs, their q-values, and the absolute scores of all runs in the null tracks."""
+    def find(self, z: np.ndarray) -> tuple[Regions, np.ndarray]:
+        """Return the runs, and their q-values."""
         tested = ~np.isnan(z)
-        rank = np.cumsum(tested)
-        first, stop, score = self._runs(self._beyond(z[None], 1.0), tested, rank)
-        null_scores = np.abs(np.concatenate([self._runs(part, tested, rank)[2] for part in self.null]))
-        pvalue, qvalue = against_null(np.abs(score), null_scores, self.n_tracks)
-        return Regions(first, stop, score, pvalue), qvalue, null_scores
+        sites = np.flatnonzero(np.abs(z) > self.threshold)
+        high = z[sites].astype(float)
+        joined = self._are_near(sites) & (np.diff(np.cumsum(tested)[sites]) == 1) & (np.diff(np.sign(high)) == 0)
+        starts = np.flatnonzero(np.append(True, ~joined)[: len(sites)])
+        lengths = np.diff(starts, append=len(sites))
+        # Neighbouring z-scores repeat one another, so a plain sum would favour long, weak runs over short, clear ones.
+        score = np.add.reduceat(high - np.copysign(self.threshold, high), starts) / np.sqrt(lengths)
+        starts, lengths, score = (values[lengths >= self.min_sites] for values in (starts, lengths, score))
+        pvalue, qvalue = self.judge(np.abs(score), tested)
+        return Regions(sites[starts], sites[starts + lengths - 1] + 1, score, pvalue), qvalue
+
+    def judge(self, score: np.ndarray, n_tests: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the p-values and q-values of absolute scores, from a search of `n_tests` contrasts at each site."""
+        expected = np.cumsum(np.append(LEAST_BY_CHANCE, self.null_weight * n_tests[self.null_site]))
+        by_chance = expected[np.searchsorted(-self.null_score, -score, side="right")]
+        pvalue = by_chance / max(expected[-1], 1)
+        return pvalue, np.maximum(qvalues_of(score, by_chance), pvalue)
 
     def without_lone_sites(self, z: np.ndarray, alone: np.ndarray) -> np.ndarray:
         """Return z such that sites with a test of their own neither make a region by themselves nor break one.
@@ -72,21 +88,67 @@ class Search:
             z[tested] = values
         return z
 
-    def _beyond(self, tracks: np.ndarray, unit: float) -> _Beyond:
-        track, site = np.divmod(np.flatnonzero(np.abs(tracks) > self.threshold / unit), tracks.shape[1])
-        return _Beyond(track.astype(np.int16), site, tracks[track, site] * np.float32(unit))
+    def _are_near(self, sites: np.ndarray) -> np.ndarray:
+        return (np.diff(sites) <= self.max_untested + 1) & (np.diff(self.position[sites]) <= self.max_gap)
 
-    def _runs(self, beyond: _Beyond, tested: np.ndarray, rank: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        kept = tested[beyond.site]
-        track, sites, high = beyond.track[kept], beyond.site[kept], beyond.value[kept].astype(float)
-        joined = (np.diff(rank[sites]) == 1) & (np.diff(sites) <= self.max_untested + 1) & (np.diff(track) == 0)
-        joined &= (np.diff(self.position[sites]) <= self.max_gap) & (np.diff(np.sign(high)) == 0)
-        starts = np.flatnonzero(np.append(True, ~joined)[: len(sites)])
-        lengths = np.diff(starts, append=len(sites))
-        # Neighbouring z-scores repeat one another, so a plain sum would favour long, weak runs over short, clear ones.
-        scores = np.add.reduceat(high - np.copysign(self.threshold, high), starts) / np.sqrt(lengths)
-        long = lengths >= self.min_sites
-        return sites[starts][long], sites[starts + lengths - 1][long] + 1, scores[long]
+    def _draw_runs(self, null: np.ndarray, sites: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+        """Return null runs by falling score: that score, a site of each, and how many runs of a genome it stands for.
+
+        This is importance sampling (Naiman and Priebe 2001). Each draw sets one site beyond the threshold, often far
+        beyond, and grows the run around it. So high scores are known about as precisely as low ones.
+        """
+        n_runs = max(N_NULL_RUNS, len(sites) // 20) * (len(sites) > 0)
+        origins, excess = np.arange(n_runs) * len(sites) // max(n_runs, 1), rng.standard_exponential(n_runs)
+        z, noise = self.threshold + excess, rng.standard_normal((1009, null.shape[1]), dtype=np.float32)
+        sums, lengths = excess.copy(), np.ones(n_runs)
+        joined = np.concatenate([[False], self._are_near(sites), [False]])
+        _grow_runs(null, sites, joined, origins, z, noise, self.threshold, noise[0].copy(), sums, lengths)
+        # A run has either sign, and is drawn from any of its sites.
+        weight = 2 * np.exp(excess - z**2 / 2) / np.sqrt(2 * np.pi) * len(sites) / (n_runs * lengths)
+        score = sums / np.sqrt(lengths)
+        kept = np.flatnonzero(lengths >= self.min_sites)
+        kept = kept[np.argsort(-score[kept])]
+        return score[kept], sites[origins[kept]], weight[kept]
+
+
+@kernel
+def _grow_runs(
+    null: np.ndarray,
+    sites: np.ndarray,
+    joined: np.ndarray,
+    origins: np.ndarray,
+    z: np.ndarray,
+    noise: np.ndarray,
+    threshold: float,
+    mixture: np.ndarray,
+    sums: np.ndarray,
+    lengths: np.ndarray,
+) -> None:
+    """Mix the tracks at random, but such that each origin has its z. Add the excess of the run's other sites."""
+    for r in range(len(origins)):
+        row, weights = null[sites[origins[r]]], noise[r % len(noise)]
+        value, norm = _mixed(row, weights)
+        for k in range(len(row)):
+            mixture[k] = weights[k] + (z[r] - value) / norm * row[k]
+        for way in (-1, 1):
+            t = origins[r]
+            while joined[t + (way > 0)]:
+                t += way
+                value, _ = _mixed(null[sites[t]], mixture)
+                if value <= threshold:
+                    break
+                sums[r] += value - threshold
+                lengths[r] += 1
+
+
+@inlined
+def _mixed(row: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
+    """Return the weighted sum of a site's tracks over their norm, and that norm."""
+    total, square = np.float32(0), np.float32(1e-9)
+    for k in range(len(row)):
+        total += np.float32(row[k]) * weights[k]
+        square += np.float32(row[k]) * np.float32(row[k])
+    return total / np.sqrt(square), np.sqrt(square)
 
 
 def best_without_overlap(first: np.ndarray, stop: np.ndarray, score: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """How noisy a level is: from its number of calls, and from variances that many features estimate together."""
 
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from .._core.jit import helper
 PRIOR_DFS = np.geomspace(2.5, 200, 14)
 USUAL_DF = 12.0
 """With a spread of 1, the centre of a weak prior that settles a band with few places."""
-N_BISECTIONS = 12
+N_NEWTON_STEPS = 5
 N_EM_STEPS = 12
 PRIOR_FEATURES = 10
 """Each observation is taken to have been typical in so many more features, as in limma."""
@@ -54,14 +55,19 @@ def unshared_variances(residual: np.ndarray, root: np.ndarray, donor: np.ndarray
     seen, precision, squares = root > 0, root**2, residual**2
     count = seen.sum(axis=1, keepdims=True)
     variance = squares.sum(axis=1, keepdims=True) / np.maximum(count - 1, 1)
-    by_depth = count * (variance > 1e-9) / (precision.sum(axis=1, keepdims=True) + 1e-100)
+    if not (varies := variance > 1e-9).any():
+        return np.ones(len(donor))
+    by_depth = count * varies / (precision.sum(axis=1, keepdims=True) + 1e-100)
     # Winsorised, so that no few features decide.
-    capped = np.minimum(variance, np.quantile(variance[variance > 1e-9], 0.9))
-    by_variance = by_depth * capped / (variance + 1e-100) / capped[variance > 1e-9].mean()
+    capped = np.minimum(variance, np.quantile(variance[varies], 0.9))
+    by_variance = by_depth * capped / (variance + 1e-100) / capped[varies].mean()
     observed = (by_variance * squares).T @ precision - (by_variance * root * residual).T @ (root * residual)
     expected = (by_depth * seen).T @ precision
     distance = (observed + observed.T + 2 * PRIOR_FEATURES) / (expected + expected.T + 2 * PRIOR_FEATURES)
-    nearest = np.where(donor[:, None] == donor, np.inf, distance).min(axis=1)
+    # One that is hardly read is near to all.
+    is_known = expected >= np.minimum(expected.diagonal(), np.median(expected, axis=1))[:, None] / 2
+    nearest = np.where(is_known & (donor[:, None] != donor), distance, np.inf).min(axis=1)
+    nearest[np.isinf(nearest)] = 1
     return 2 * nearest / np.median(nearest) - 1
 
 
@@ -93,11 +99,11 @@ class VarianceMixture(NamedTuple):
     def of(cls, variance: np.ndarray, df: np.ndarray) -> "VarianceMixture":
         """Fit the mixture by expectation-maximisation, starting with the highest tenth as the variable kind."""
         variance, df, count = _binned(variance, df, np.ones(len(df)))
-        chance = (np.cumsum(count) > 0.9 * count.sum()).astype(float)
+        chance = np.cumsum(count) > 0.9 * count.sum()
         for _ in range(N_EM_STEPS):
-            weights = count * (1 - chance), count * chance
-            priors = (_most_probable(variance, df, weight) for weight in weights)
-            mixture = cls(*priors, np.log((weights[1].sum() + 1) / (weights[0].sum() + 1)))
+            weight = count * np.array([1 - chance, chance])
+            usual, variable = map(VariancePrior, *_most_probable(variance, df, weight))
+            mixture = cls(usual, variable, np.log((weight[1].sum() + 1) / (weight[0].sum() + 1)))
             chance = mixture.chance_variable(variance, df)
         return mixture
 
@@ -108,25 +114,32 @@ class VarianceMixture(NamedTuple):
 
 
 def fit_scaled_f(variance: np.ndarray, df: np.ndarray, weight: np.ndarray | None = None) -> VariancePrior:
-    """Return the most probable prior. Under it, estimated variances follow a scaled F distribution."""
+    """Return the most probable prior, under which estimates follow a scaled F distribution.
+
+    Features lie along the last axis. A `weight` with further axes gives a prior for each of its rows.
+    """
     return _most_probable(*_binned(variance, df, np.ones(len(df)) if weight is None else weight))
 
 
 def _binned(variance: np.ndarray, df: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Merge nearly equal estimates to save time, in ascending order of the variance."""
-    cell = np.unique(np.rint(8 * np.log(variance + 1e-3)) + np.rint(3 * np.log(df)) / 1000, return_inverse=True)[1]
-    total = np.bincount(cell, weight + 1e-100)
-    return np.bincount(cell, variance * (weight + 1e-100)) / total, np.bincount(cell, df * (weight + 1e-100)) / total, total
+    cell = (8 * np.log1p(np.minimum(100 * variance, 1e9))).astype(np.intp) * 64 + (3 * np.log1p(df)).astype(np.intp)
+    is_filled = np.bincount(cell.ravel(), minlength=1) > 0
+    cell, n_cells = (np.cumsum(is_filled) - 1)[cell], np.count_nonzero(is_filled)
+    count, *sums = (np.bincount(cell.ravel(), values) for values in (None, variance.ravel(), df.ravel()))
+    rows = np.arange(prod(weight.shape[:-1])).reshape(*weight.shape[:-1], 1)
+    totals = np.bincount((rows * n_cells + cell).ravel(), weight.ravel(), rows.size * n_cells)
+    return sums[0] / count, sums[1] / count, totals.reshape(*weight.shape[:-1], n_cells)
 
 
 def _most_probable(variance: np.ndarray, df: np.ndarray, weight: np.ndarray) -> VariancePrior:
-    """For each of `PRIOR_DFS`, the slope in the log of the scale falls steadily, so bisection always finds its root."""
-    prior_df, squares = PRIOR_DFS[:, None], df * variance
-    log_scale, step, gain = np.zeros(len(PRIOR_DFS)), 4.0, (df + prior_df) * squares
-    for _ in range(N_BISECTIONS):
-        slope = (gain / (squares + prior_df * np.exp(log_scale)[:, None]) - df) @ weight
-        log_scale += step * np.sign(slope / 2 - 4 * log_scale)
-        step /= 2
-    density = VariancePrior(np.exp(log_scale)[:, None], prior_df).log_likelihood(variance, df) @ weight
-    best = np.argmax(density - 2 * log_scale**2 - np.log(PRIOR_DFS / USUAL_DF) ** 2 / 2)
-    return VariancePrior(float(np.exp(log_scale[best])), float(PRIOR_DFS[best]))
+    """Find the best scale for each of `PRIOR_DFS` by Newton's method on its logarithm, which has a weak prior."""
+    prior_df, squares, weight = PRIOR_DFS[:, None], df * variance, weight[..., None]
+    log_scale, both = np.log((squares @ weight + 1) / (df @ weight + 1))[..., None, :], (df + prior_df) / 2
+    for _ in range(N_NEWTON_STEPS):
+        share = squares / (squares + prior_df * np.exp(log_scale))
+        slope = (both * share - df / 2) @ weight - 4 * log_scale
+        log_scale = log_scale + np.clip(slope / (both * share * (1 - share) @ weight + 4), -1, 1)
+    density = VariancePrior(np.exp(log_scale), prior_df).log_likelihood(variance, df) @ weight
+    best = np.argmax(density - 2 * log_scale**2 - np.log(prior_df / USUAL_DF) ** 2 / 2, axis=-2, keepdims=True)
+    return VariancePrior(np.exp(np.take_along_axis(log_scale, best, axis=-2))[..., 0, 0], PRIOR_DFS[best[..., 0, 0]])

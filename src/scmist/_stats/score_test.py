@@ -1,6 +1,41 @@
-"""Small-sample references for studentised scores."""
+"""Sandwich variances, and small-sample references for studentised scores."""
 
 import numpy as np
+
+from .._core.jit import inlined
+from .multiplicity import signed_z, two_sided
+
+NEGLIGIBLE = 1e-5
+"""A cluster with less than this share of an estimate's variance takes no part in it."""
+
+
+@inlined
+def cluster_robust(
+    influence: np.ndarray, share: np.ndarray, free: np.ndarray, variance: float
+) -> tuple[float, float, float, float, float]:
+    """Compare the sandwich variance of an estimate with its model's `variance`.
+
+    Each cluster has its residuals' influence on the estimate, its share of `variance`, and one less its leverage.
+    Return the sum of the shares; the sandwich as a multiple of its expectation, and Satterthwaite's degrees of freedom;
+    the same multiple if all clusters weigh alike; and the part of one cluster's kurtosis that reaches the t-statistic.
+    """
+    total, squares, expected, expected_squares = 0.0, 0.0, 0.0, 0.0
+    n_taking_part, pooled, pooled_df, concentration = 1e-9, 0.0, 0.0, 0.0
+    for s in range(len(influence)):
+        own, square = share[s] / variance, influence[s] * influence[s] / variance
+        total += share[s]
+        squares += square
+        expected += own * free[s]
+        expected_squares += own * own * free[s]
+        levelling = 1 / (own + NEGLIGIBLE)
+        n_taking_part += own * levelling
+        pooled += square * levelling
+        pooled_df += own * free[s] * levelling
+        concentration += own * own
+    expected = max(expected, 0.0)
+    df = expected * expected / (max(expected_squares, 0.0) + 1e-9)
+    imbalance = max(concentration - 3 / n_taking_part, 0.0)
+    return total, squares / (expected + 1e-9), df, pooled / max(pooled_df, 1e-9), imbalance
 
 
 def normal_score(t: np.ndarray, df: np.ndarray) -> np.ndarray:
@@ -10,6 +45,11 @@ def normal_score(t: np.ndarray, df: np.ndarray) -> np.ndarray:
     y = a * np.log1p(t * t / df)
     series = (((-0.4 * y - 3.3) * y - 24) * y - 85.5) / (0.8 * y * y + 100 + b) + y + 3
     return np.copysign((series / b + 1) * np.sqrt(y), t)
+
+
+def mixture_score(z: np.ndarray, chances: np.ndarray) -> np.ndarray:
+    """Return the normal deviate whose p-value is the mean of several references', which lie along the first axis."""
+    return signed_z((chances * two_sided(z)).sum(axis=0), z[0])
 
 
 def without_skew(t: np.ndarray, skewness: np.ndarray) -> np.ndarray:

@@ -91,7 +91,8 @@ class Basis:
 
     def middles(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the middle site of each knot interval, and the interval's number of sites."""
-        _, first, sizes = np.unique(self.first, return_index=True, return_counts=True)
+        first = np.flatnonzero(np.diff(self.first, prepend=-1))
+        sizes = np.diff(first, append=len(self.first))
         return first + sizes // 2, sizes
 
     def window_sums(self, values: np.ndarray, power: int = 1) -> np.ndarray:

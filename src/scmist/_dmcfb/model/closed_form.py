@@ -4,6 +4,7 @@ Around the current fit, counts act as Gaussian responses z with weights W. With 
 f_i = μ_i + υ_i, where μ_i = x_i'β + u_s holds the shared curves and its subject's, and υ_i has prior precision Q. The
 precision of f_i, A_i = B'W_i B + Q, is banded. Integrating f_i out leaves μ_i the precision M_i = Q − Q A_i⁻¹ Q, and
 integrating each u_s out in turn leaves a small system for β. So the work grows linearly with samples and subjects.
+A sample's weight multiplies its W_i and Q, and so its M_i.
 
 M_i is dense, but fades within a few knots. Each step is therefore solved in overlapping blocks, from the gradient of
 the whole stretch.
@@ -102,7 +103,8 @@ class _Newton:
         self.anchor = (baseline + self.site)[:, None] + reads.offset
         self.weight, self.response, self.logits = np.empty((3, *self.anchor.shape))
         self.precision = np.empty((blocks.count, n_terms * blocks.size, n_terms * blocks.size))
-        self.products = (cohort.design[:, :, None] * cohort.design[:, None, :]).reshape(n_samples, -1)
+        self.sample_prior, weighted = priors.sample * cohort.weights, cohort.design * cohort.weights[:, None]
+        self.products = (weighted[:, :, None] * cohort.design[:, None, :]).reshape(n_samples, -1)
         self.by_subject = cohort.by_subject
 
     def step(self, blocks: np.ndarray) -> np.ndarray:
@@ -111,15 +113,16 @@ class _Newton:
         band, score = np.zeros((basis.n_functions, ORDER, len(design))), np.zeros((basis.n_functions, len(design)))
         _linearise(*self.reads, self.anchor, self.weight, self.response)
         _project(self.weight, self.response, self.site, basis.first, basis.values, band, score)
-        band[:, :2] += priors.sample
+        band[:, :2] += self.sample_prior
         factor = band.copy()
         banded.factorise(factor)
 
-        pull = banded.times_tridiagonal(priors.sample, self._samples(factor, score) - self._means())
+        pull = banded.times_tridiagonal(self.sample_prior, self._samples(factor, score) - self._means())
         gradient = pull @ design - banded.times_tridiagonal(priors.shared, self.shared)
         if priors.subject is not None:
             pull = (self.by_subject @ pull.T).T - banded.times_tridiagonal(priors.subject, self.subjects)
         at_once = -(-CURVES_AT_ONCE // len(design))
+        band /= self.cohort.weights
         for start in range(0, len(blocks), at_once):
             self._step_blocks(blocks[start : start + at_once], band, gradient, pull)
 
@@ -135,7 +138,7 @@ class _Newton:
 
     def _samples(self, factor: np.ndarray, score: np.ndarray) -> np.ndarray:
         """Return each sample's f_i = A_i⁻¹ (B'W_i z_i + Q μ_i)."""
-        curves = score + banded.times_tridiagonal(self.priors.sample, self._means())
+        curves = score + banded.times_tridiagonal(self.sample_prior, self._means())
         banded.solve(factor, curves)
         return curves
 

@@ -1,6 +1,7 @@
 """The samples as the model sees them: a design, the groups that it reports, and the contrasts that it tests."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations
 
 import numpy as np
@@ -67,10 +68,16 @@ class Cohort:
         """Each subject's first sample, and then the number of samples."""
         return np.searchsorted(self.subjects, np.arange(self.n_subjects + 1))
 
-    @property
+    @cached_property
     def by_subject(self) -> sparse.csr_array:
         """(subjects, samples): the matrix that sums over each subject's samples."""
         return sparse.csr_array((np.ones(len(self.subjects)), (self.subjects, np.arange(len(self.subjects)))))
+
+    @cached_property
+    def leaning(self) -> np.ndarray:
+        """The contrast that leans most on each subject."""
+        # Rounded, so that ties fall the same way in every coding of the design.
+        return (self.by_subject @ (self.contrasts @ np.linalg.pinv(self.design)).T ** 2).round(9).argmax(axis=1)
 
     def covered(self, total: np.ndarray) -> np.ndarray:
         """Return (sites, groups): whether the group has reads at the site."""

@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from ..._core.jit import inlined, kernel
+from ..._stats.score_test import cluster_robust
 from .basis import Basis
 from .cohort import Cohort
 from .residuals import Residuals
@@ -18,11 +19,9 @@ from .residuals import Residuals
 AVERAGED_VARIANCE = 0.7
 """The variance of a curve at a site or over a window, as a share of its coefficients'."""
 DOMAIN_REACH = 12
-"""Knot intervals to each side of a site over which samples are compared to tell whether it lies in a variable domain."""
+"""Knot intervals to each side that tell whether a site lies in a variable domain: six windows in all."""
 RIDGE = 1e-9
 """Keeps the regression solvable where a group has no reads, as a share of the total weight."""
-NEGLIGIBLE = 1e-5
-"""A subject with less than this share of a contrast's variance takes no part in it."""
 
 
 class Responses(NamedTuple):
@@ -51,8 +50,9 @@ class Responses(NamedTuple):
         All samples' reads are taken to lie alike in it. Were a sample's own taken, one that is read only at the
         window's edge would count fully, and lend the site whatever happens there.
         """
-        windows, pooled = cls._summed(residuals, basis.window_sums), residuals.information.sum(axis=1, keepdims=True)
-        share = basis.window_sums(pooled, power=2) / (basis.window_sums(pooled) + 1e-300)
+        windows = cls._summed(residuals, basis.window_sums)
+        pooled, summed = (values.sum(axis=1, keepdims=True) for values in (residuals.information, windows.information))
+        share = basis.window_sums(pooled, power=2) / (summed + 1e-300)
         return windows._replace(noise=share * windows.information)
 
     @classmethod
@@ -61,22 +61,20 @@ class Responses(NamedTuple):
         return cls._summed(residuals, runs.dot)
 
     @classmethod
-    def in_domains(cls, residuals: Residuals, basis: Basis, sites: np.ndarray) -> "Responses":
-        """Sum each sample over the wide surroundings of some sites, as far as they lie in the same segment."""
-        start, stop = (ends[sites] for ends in basis.spans(DOMAIN_REACH))
-
-        def sums(values: np.ndarray) -> np.ndarray:
-            running = np.vstack([np.zeros(values.shape[1]), values.cumsum(axis=0)])
-            return running[stop] - running[start]
-
-        return cls._summed(residuals, sums)
-
-    @classmethod
     def _summed(cls, residuals: Residuals, sums: Callable[[np.ndarray], np.ndarray]) -> "Responses":
         score, information, level = residuals
         weight, summed = information.sum(axis=1), sums(information)
         typical = sums(weight[:, None] * np.column_stack([level * (1 - level), 1 - 2 * level]))
         return cls(sums(score), summed, summed, *typical.T / (summed.sum(axis=1) + 1e-300))
+
+    def in_domains(self, basis: Basis) -> "Responses":
+        """Sum the windows of the knot intervals' middles over each one's wide surroundings."""
+        middles = basis.middles()[0]
+        start, stop = (np.searchsorted(middles, ends[middles]) for ends in basis.spans(DOMAIN_REACH))
+        windows = self.at(middles)
+        running = np.pad(np.array(windows[:2]).cumsum(axis=1), [(0, 0), (1, 0), (0, 0)])
+        score, information = running[:, stop] - running[:, start]
+        return windows._replace(score=score, information=information, noise=information)
 
     def at(self, sites: np.ndarray) -> "Responses":
         """Return the responses of some sites."""
@@ -108,23 +106,23 @@ class Comparison(NamedTuple):
     """(sites, samples), standardised."""
     freedom: np.ndarray
     """(sites, samples): one less the leverage, which is the expected square of the residual."""
+    variability: np.ndarray
+    """(sites,): the typical p (1 − p)."""
 
 
 def compare(responses: Responses, cohort: Cohort, sample_scale: float, subject_scale: float) -> Comparison:
     """Regress at each site, given the standard deviations of the samples' and the subjects' curves."""
     (n_sites, n_samples), contrasts = responses.score.shape, cohort.contrasts
     by_contrast, by_sample = np.empty((7, n_sites, len(contrasts))), np.empty((3, n_sites, n_samples))
-    out = Comparison._make([*by_contrast, np.empty((n_sites, cohort.n_subjects)), *by_sample])
+    out = Comparison._make([*by_contrast, np.empty((n_sites, cohort.n_subjects)), *by_sample, responses.variability])
     cumulant = np.empty((n_sites, n_samples))
     _weigh(*responses[:3], AVERAGED_VARIANCE * sample_scale**2, cohort.weights, out.root, out.residual, cumulant)
-    # Rounded, so that ties fall the same way in every coding of the design.
-    leaning = (cohort.by_subject @ (contrasts @ np.linalg.pinv(cohort.design)).T ** 2).round(9).argmax(axis=1)
     columns, between = np.ascontiguousarray(cohort.design.T), AVERAGED_VARIANCE * subject_scale**2
     # Contrasts grow with the square of the groups, so each is put together from its groups' steps from the first group.
     steps, signs, n_terms = cohort.points[1:] - cohort.points[0], cohort.signs[:, 1:].copy(), len(columns)
     work = np.empty(columns.shape), np.empty((n_terms + 1, n_terms)), np.empty((3, n_samples))
     by_group = np.empty((len(steps) + 1, n_samples + n_terms))
-    _compare_sites(columns, steps.copy(), signs, cohort.edges, leaning, between, cumulant, *work, by_group, out)
+    _compare_sites(columns, steps.copy(), signs, cohort.edges, cohort.leaning, between, cumulant, *work, by_group, out)
     out.skewness[:] *= responses.asymmetry[:, None]
     return out
 
@@ -143,10 +141,10 @@ def _weigh(
     """Fill in the root of each sample's weight, its standardised shift, and that shift's third cumulant over 1 − 2p."""
     for t in range(len(score)):
         for i in range(score.shape[1]):
-            variance = (noise[t, i] + between * information[t, i] * information[t, i]) / weights[i] + 1e-100
-            scale = 1 / np.sqrt(variance)
+            precision = 1 / (noise[t, i] + between * information[t, i] * information[t, i] + 1e-100)
+            scale = np.sqrt(precision * weights[i])
             root[t, i], shift[t, i] = information[t, i] * scale, score[t, i] * scale
-            cumulant[t, i] = noise[t, i] * scale / (variance * weights[i])
+            cumulant[t, i] = noise[t, i] * scale * precision
 
 
 @kernel
@@ -197,7 +195,7 @@ def _compare_sites(
             else:
                 for i in range(n_samples):
                     influence[i], share[i], free[i] = loading[i] * residual[i], loading[i] * loading[i], freedom[i]
-            from_reads, out.spread[t, c], out.df[t, c], out.pooled_spread[t, c], out.imbalance[t, c] = _spreads(
+            from_reads, out.spread[t, c], out.df[t, c], out.pooled_spread[t, c], out.imbalance[t, c] = cluster_robust(
                 influence[:n_subjects], share, free, variance
             )
             out.variance[t, c] = variance if from_reads > 0.9 * variance else np.inf
@@ -312,27 +310,3 @@ def _sum_by_subject(
                 overlap += loading[i] * frame[a, i]
             fitted += overlap * overlap
         influence[s], share[s], free[s] = own, square, 1 - fitted / square
-
-
-@inlined
-def _spreads(
-    influence: np.ndarray, share: np.ndarray, free: np.ndarray, variance: float
-) -> tuple[float, float, float, float, float]:
-    """Return the variance that the subjects account for, their spread, its freedom, pooled spread and imbalance."""
-    total, squares, expected, expected_squares = 0.0, 0.0, 0.0, 0.0
-    n_taking_part, pooled, pooled_df, concentration = 1e-9, 0.0, 0.0, 0.0
-    for s in range(len(influence)):
-        own, square = share[s] / variance, influence[s] * influence[s] / variance
-        total += share[s]
-        squares += square
-        expected += own * free[s]
-        expected_squares += own * own * free[s]
-        levelling = 1 / (own + NEGLIGIBLE)
-        n_taking_part += own * levelling
-        pooled += square * levelling
-        pooled_df += own * free[s] * levelling
-        concentration += own * own
-    expected = max(expected, 0.0)
-    df = expected * expected / (max(expected_squares, 0.0) + 1e-9)
-    imbalance = max(concentration - 3 / n_taking_part, 0.0)
-    return total, squares / (expected + 1e-9), df, pooled / max(pooled_df, 1e-9), imbalance

@@ -67,7 +67,7 @@ class _Chain:
 
     def draw_shared_curve(self, term: int) -> None:
         """Draw the baseline, a tested contrast or a covariate's effect. The precision is Σ x_i² B'W_i B + Q."""
-        x, prior = self.cohort.design[:, term : term + 1], self.priors.shared[:, :, term]
+        x, prior = self.cohort.design[:, term : term + 1], self.priors.shared[:, :, term : term + 1]
         self.shared[term] = self._draw(
             self.shared[term : term + 1],
             lambda change: self.matrix @ change.T * x.T,
@@ -80,7 +80,7 @@ class _Chain:
         self.subjects = self._draw(
             self.subjects,
             lambda change: self.matrix @ change[self.cohort.subjects].T,
-            lambda value, weight, score: self._curves(value, weight @ sums, score @ sums, prior[:, :, 0]),
+            lambda value, weight, score: self._curves(value, weight @ sums, score @ sums, prior),
         )
 
     def draw_sample_curves(self) -> None:
@@ -88,7 +88,7 @@ class _Chain:
         self.samples = self._draw(
             self.samples,
             lambda change: self.matrix @ change.T,
-            lambda value, weight, score: self._curves(value, weight, score, self.priors.sample[:, :, 0]),
+            lambda value, weight, score: self._curves(value, weight, score, self.priors.sample * self.cohort.weights),
         )
 
     def draw_sites(self) -> None:
@@ -128,7 +128,9 @@ class _Chain:
     ) -> tuple[np.ndarray, Callable[[], np.ndarray]]:
         """Approximate independent curves, one for each row of `value`, as one long banded system."""
         prior = np.zeros((ORDER, value.size))
-        prior[-1], prior[-2] = np.tile(tridiagonal.T, len(value))
+        prior[-1], prior[-2] = (
+            np.broadcast_to(tridiagonal, (*tridiagonal.shape[:2], len(value))).transpose(1, 2, 0).reshape(2, -1)
+        )
         band = (self.products @ weight).reshape(ORDER, -1, len(value)).transpose(0, 2, 1).reshape(ORDER, -1) + prior
         factor = linalg.cholesky_banded(band, check_finite=False)
         gradient = (self.transposed @ score).T.ravel() - linalg.blas.dsbmv(ORDER - 1, 1.0, prior, value.ravel())

@@ -1,7 +1,9 @@
 """How the replicates' spread differs from place to place, and each place's spread in the light of that.
 
 As in Smyth's moderated t-test, the true spreads follow a scaled inverse chi-squared distribution. Each contrast has its
-own in each band of methylation levels, since reads near 0 and 1 scatter in other ways than those in between.
+own in each band of methylation levels, since reads near 0 and 1 scatter in other ways than those in between, and for
+each of two kinds of place: the usual, and the variable. A variable site has a variant, and its own residuals show that.
+A variable window lies in a domain where individuals differ, which shows far better in their means over the domain.
 """
 
 from typing import NamedTuple
@@ -9,11 +11,28 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._stats.dispersion import PRIOR_DFS, VarianceMixture, VariancePrior, fit_scaled_f
+from ..._stats.score_test import mixture_score, normal_score, without_skew
 from .comparison import Comparison
 
 BANDS = np.array([0.01, 0.05, 0.15])
 """Values of p (1 − p) that divide the bands: levels of about 1%, 5% and 18%, or as far from 100%."""
-MOST_RESIDUALS = 4000
+
+
+class Moderated(NamedTuple):
+    """A comparison with moderated variances. The first four are (sites, contrasts), as means over the kinds."""
+
+    estimate: np.ndarray
+    variance: np.ndarray
+    spread: np.ndarray
+    df: np.ndarray
+    skewness: np.ndarray
+    by_kind: tuple[np.ndarray, np.ndarray, np.ndarray]
+    """Each kind's probability, variance and degrees of freedom."""
+
+    def z(self) -> np.ndarray:
+        """Return the z-score of the mixture of the kinds' t distributions."""
+        chances, variance, df = self.by_kind
+        return mixture_score(normal_score(without_skew(self.estimate / np.sqrt(variance), self.skewness), df), chances)
 
 
 class SpreadPrior(NamedTuple):
@@ -28,35 +47,45 @@ class SpreadPrior(NamedTuple):
     """(bands, 1): how heavy the tails of one sample are among the others, as those of a t distribution."""
 
     @classmethod
-    def of(cls, comparison: Comparison, variability: np.ndarray, evidence: Comparison) -> "SpreadPrior":
-        """Fit the prior to places that lie far enough apart to be nearly independent."""
+    def of(cls, comparison: Comparison, evidence: Comparison) -> "SpreadPrior":
+        """Fit the prior to places that are nearly independent. The residuals of `evidence` tell each one's kind."""
         variance, freedom = _residual_variance(evidence)
         kinds = VarianceMixture.of(variance[freedom > 0.9], freedom[freedom > 0.9])
         variable = kinds.chance_variable(variance, freedom)
-        band, usable = np.searchsorted(BANDS, variability), has_replicates(comparison)
-        scale, df = np.empty((2, 2, len(BANDS) + 1, usable.shape[1]))
-        for k, b, c in np.ndindex(scale.shape):
-            places, weight = usable[:, c] & (band == b), variable if k else 1 - variable
-            scale[k, b, c], df[k, b, c] = fit_scaled_f(
-                comparison.spread[places, c], comparison.df[places, c], weight[places]
-            )
+        usable, chances = has_replicates(comparison).T, np.array([1 - variable, variable])[:, None]
+        spread, freedom = (np.where(usable, values.T, 1) for values in (comparison.spread, comparison.df))
+        in_band = np.searchsorted(BANDS, comparison.variability) == np.arange(len(BANDS) + 1)[:, None]
+        priors = [fit_scaled_f(spread[:, at], freedom[:, at], chances[..., at] * usable[:, at]) for at in in_band]
+        scale, df = np.stack(priors, axis=2)
         # Without any replicates the model's variance is an assumption, and no estimate with an error of its own.
-        df[..., ~usable.any(axis=0)] = PRIOR_DFS[-1]
-        tails = [[_tail_df(comparison.residual[band == b], comparison.freedom[band == b])] for b in range(len(BANDS) + 1)]
+        df[..., ~usable.any(axis=1)] = PRIOR_DFS[-1]
+        tails = [[_tail_df(comparison.residual[at], comparison.freedom[at])] for at in in_band]
         return cls(kinds, scale, df, np.array(tails))
 
     def chance_variable(self, evidence: Comparison) -> np.ndarray:
+        """Return each place's probability of being of the variable kind."""
         return self.kinds.chance_variable(*_residual_variance(evidence))
 
-    def moderate(self, comparison: Comparison, variability: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        band = np.searchsorted(BANDS, variability)
-        local = np.maximum(comparison.spread, comparison.pooled_spread)
-        spread, df = VariancePrior(self.scale[:, band], self.df[:, band]).moderate(local, comparison.df)
-        return spread, np.minimum(df, self.tail_df[band] / (comparison.imbalance + 1e-9))
+    def moderate(self, comparison: Comparison, variable: np.ndarray | None = None) -> Moderated:
+        """Moderate each spread. A place's chance of being `variable` comes by default from its own residuals.
+
+        Of Welch's spread and Student's it takes the larger. Welch's guards against a small group that varies more, and
+        Student's against a small group that agrees by chance, as when methylated molecules are rare. A
+        contrast that rests on one or two samples among many has their tails, however well its variance is known.
+        """
+        variable = self.chance_variable(comparison) if variable is None else variable
+        band, chances = np.searchsorted(BANDS, comparison.variability), np.array([1 - variable, variable])[..., None]
+        prior = VariancePrior(self.scale.take(band, axis=1), self.df.take(band, axis=1))
+        spreads, dfs = prior.moderate(np.maximum(comparison.spread, comparison.pooled_spread), comparison.df)
+        dfs = np.minimum(dfs, self.tail_df[band] / (comparison.imbalance + 1e-9))
+        spread, df = (chances * spreads).sum(axis=0), (chances * dfs).sum(axis=0)
+        estimate = np.where(np.isfinite(comparison.variance), comparison.estimate, 0)
+        by_kind = chances, comparison.variance * spreads, dfs
+        return Moderated(estimate, comparison.variance * spread, spread, df, comparison.skewness, by_kind)
 
 
 def _residual_variance(comparison: Comparison) -> tuple[np.ndarray, np.ndarray]:
-    df = np.maximum(comparison.freedom.sum(axis=1), 1e-6)
+    df = np.maximum(np.einsum("ti->t", comparison.freedom), 1e-6)
     return np.einsum("ti,ti->t", comparison.residual, comparison.residual) / df, df
 
 
@@ -72,5 +101,4 @@ def _tail_df(residual: np.ndarray, freedom: np.ndarray) -> float:
     own, usual = residual**2 / np.maximum(freedom, 0.5), squares.sum() / (df.sum() + 1e-9) + 1e-9
     # As if one more sample had the band's usual spread, since all others may agree exactly.
     ratios = (own * df / (np.maximum(squares - own, 0) + usual))[usable]
-    ratios = ratios[:: len(ratios) // MOST_RESIDUALS + 1]
-    return fit_scaled_f(ratios, np.ones(len(ratios)))[1]
+    return float(fit_scaled_f(ratios, np.ones(len(ratios))).df)

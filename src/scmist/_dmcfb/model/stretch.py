@@ -86,7 +86,7 @@ class Stretch:
         offset[own] = 0
         if self.shift is not None:
             offset += self.shift
-        reads = Reads(self.methylated[rows], self.total[rows], offset[rows])
+        reads = Reads(self.methylated[rows] * self.cohort.weights, self.total[rows] * self.cohort.weights, offset[rows])
         reads.methylated[own] = reads.total[own] = 0
 
         squares = (self.tests.estimate**2 / np.square(self.cohort.signs).sum(axis=1)).mean(axis=1)

@@ -25,7 +25,8 @@ class EliminatedSubjects:
         # A row of zeros at each end saves the kernel from testing for the ends.
         sample = np.pad(sample, [(0, 0), (0, 1), (0, 0)])
         work = np.zeros((2, size + 2, size + 2))
-        _eliminate(inverses, sample, np.ascontiguousarray(subject), cohort.design, cohort.edges, work, self.rows)
+        design = cohort.design * cohort.weights[:, None]
+        _eliminate(inverses, sample, np.ascontiguousarray(subject), design, cohort.edges, work, self.rows)
 
     def reduce(self, precision: np.ndarray, gradient: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the shared curves' precision less Σ T'S⁻¹T, and their gradient less Σ T'S⁻¹g."""
@@ -61,7 +62,7 @@ def _eliminate(
                 weight = _sum_inverses(inverses, b, design, term, edges[s], edges[s + 1], work[0])
                 _marginal_precision(sample[b], weight, work[0], work[1], rows, (1 + term) * size)
             for k in range(size):
-                # The baseline's column of the design is 1, so its part of T is Σ M_i.
+                # The baseline's column holds the samples' weights, so its part of T is Σ M_i.
                 for m in range(size):
                     rows[k, m] = rows[k, size + m]
                 rows[k, k] += subject[b, k, 0]

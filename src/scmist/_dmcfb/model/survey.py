@@ -38,6 +38,7 @@ class Survey:
 
     parameters: Parameters
     weights: np.ndarray
+    """What each sample counts for."""
     spread_priors: tuple[SpreadPrior, SpreadPrior]
     """For single sites and for windows."""
     shifts: np.ndarray | None
@@ -79,10 +80,7 @@ def survey(sample: Counts, cohort: Cohort, settings: Settings, shifts: np.ndarra
         depth_effect=_depth_effect(sample, left, basis) if settings.depth_effect is None else settings.depth_effect,
         replicated=variation.replicated,
     )
-    priors = (
-        SpreadPrior.of(at_sites, sites.variability, at_sites),
-        SpreadPrior.of(in_windows, windows.variability, in_domains),
-    )
+    priors = SpreadPrior.of(at_sites, at_sites), SpreadPrior.of(in_windows, in_domains)
     return Survey(parameters, variation.weights, priors, shifts)
 
 
@@ -95,12 +93,16 @@ def _resolution(sample: Counts, settings: Settings, repeats: float = 1.0) -> int
 def _places(
     left: Residuals, gaps: np.ndarray, resolution: int, settings: Settings
 ) -> tuple[Basis, Responses, Responses, Responses]:
-    """Return the basis, and the responses at one site of each knot interval and over its window."""
+    """Return the basis, and the responses at one site of each knot interval, over its window and over its domain."""
     basis = Basis.along(gaps, resolution, settings.max_gap)
-    middles = basis.middles()[0]
-    middles = middles[:: -(-len(middles) // MOST_PLACES)]
-    sites, windows = Responses.at_sites(left).at(middles), Responses.in_windows(left, basis).at(middles)
-    return basis, sites, windows, Responses.in_domains(left, basis, middles)
+    middles, windows = basis.middles()[0], Responses.in_windows(left, basis)
+    some = np.arange(0, len(middles), -(-len(middles) // MOST_PLACES))
+    return (
+        basis,
+        Responses.at_sites(left).at(middles[some]),
+        windows.at(middles[some]),
+        windows.in_domains(basis).at(some),
+    )
 
 
 class _Variation(NamedTuple):

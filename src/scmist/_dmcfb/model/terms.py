@@ -31,7 +31,7 @@ class Priors(NamedTuple):
     shared: np.ndarray
     """(functions, 2, terms)."""
     sample: np.ndarray
-    """(functions, 2, 1)."""
+    """(functions, 2, 1), for a sample of weight 1. Each sample's precision is this times its weight."""
     subject: np.ndarray | None
     """The same, or None for independent samples."""
     site_scale: float

@@ -1,12 +1,11 @@
 """Test each contrast at each site: over the site's window or, if the site stands out from that, on its own reads."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
-from ..._stats.multiplicity import signed_z, two_sided
-from ..._stats.score_test import normal_score, without_skew
 from .basis import Basis
 from .cohort import Cohort
 from .comparison import Comparison, Responses, compare
@@ -20,8 +19,6 @@ SECOND_LOOK = 8.0
 """The factor on the p-value of a site that is tested alone, which pays for giving each site two chances."""
 LEAST_NULL_DF = 2.0
 """Residuals with less freedom cannot show how z-scores run along the genome, and random curves make up the rest."""
-SITES_PER_DRAW = 128
-"""Few subjects' residuals reach a high score only under rarely large weights, so a track needs many draws of a size."""
 
 
 class Tests(NamedTuple):
@@ -40,36 +37,6 @@ class Tests(NamedTuple):
     windows: Comparison
 
 
-class _Tested(NamedTuple):
-    """A comparison with moderated variances."""
-
-    comparison: Comparison
-    chances: np.ndarray
-    spreads: np.ndarray
-    dfs: np.ndarray
-
-    @property
-    def estimate(self) -> np.ndarray:
-        return np.where(np.isfinite(self.comparison.variance), self.comparison.estimate, 0)
-
-    @property
-    def spread(self):
-        return (self.chances * self.spreads).sum(axis=0)
-
-    @property
-    def df(self):
-        return (self.chances * self.dfs).sum(axis=0)
-
-    @property
-    def variance(self):
-        return self.comparison.variance * self.spread
-
-    def z(self) -> np.ndarray:
-        t = self.estimate / np.sqrt(self.comparison.variance * self.spreads)
-        z = normal_score(without_skew(t, self.comparison.skewness), self.dfs)
-        return signed_z((self.chances * two_sided(z)).sum(axis=0), self.estimate)
-
-
 def site_tests(
     residuals: Residuals,
     testable: np.ndarray,
@@ -79,29 +46,26 @@ def site_tests(
     priors: tuple[SpreadPrior, SpreadPrior],
 ) -> Tests:
     """Test the contrasts that are `testable` at each site, under the priors for single sites and for windows."""
-    scales = parameters.sample_scale, parameters.subject_scale
-
-    def tested(responses: Responses, prior: SpreadPrior, variable: np.ndarray | None = None) -> _Tested:
-        comparison = compare(responses, cohort, *scales)
-        variable = prior.chance_variable(comparison) if variable is None else variable
-        chances = np.array([1 - variable, variable])[..., None]
-        return _Tested(comparison, chances, *prior.moderate(comparison, responses.variability))
-
-    sites = tested(Responses.at_sites(residuals), priors[0])
+    regress = partial(
+        compare, cohort=cohort, sample_scale=parameters.sample_scale, subject_scale=parameters.subject_scale
+    )
+    sites = priors[0].moderate(regress(Responses.at_sites(residuals)))
     apart, runs = own_effects(sites.estimate, sites.variance, sites.df, basis)
     own = np.isin(np.arange(len(testable)), apart)
-    shared, (middles, sizes) = residuals.only(~own), basis.middles()
-    domains = compare(Responses.in_domains(shared, basis, middles), cohort, *scales)
-    windows = tested(Responses.in_windows(shared, basis), priors[1], priors[1].chance_variable(domains).repeat(sizes))
+
+    responses = Responses.in_windows(residuals.only(~own), basis)
+    variable = priors[1].chance_variable(regress(responses.in_domains(basis))).repeat(basis.middles()[1])
+    in_windows = regress(responses)
+    windows = priors[1].moderate(in_windows, variable)
     z = within_edges(windows.z(), windows.estimate, sites.estimate, sites.variance, basis)
     estimate, spread, determined = windows.estimate, windows.spread, np.isfinite(windows.variance)
 
-    alone = tested(Responses.in_runs(residuals, runs), priors[0])
+    alone = priors[0].moderate(regress(Responses.in_runs(residuals, runs)))
     z[apart], estimate[apart], spread[apart] = second_look(alone.z()), alone.estimate, alone.spread
     determined[apart] = np.isfinite(alone.variance)
     constant = (residuals.level == 0) | (residuals.level == 1)
     z[constant], determined[constant] = 0, True
-    return Tests(np.where(testable & determined, z, np.nan), estimate, spread, own, constant, windows.comparison)
+    return Tests(np.where(testable & determined, z, np.nan), estimate, spread, own, constant, in_windows)
 
 
 def second_look(z: np.ndarray) -> np.ndarray:
@@ -113,32 +77,19 @@ def second_look(z: np.ndarray) -> np.ndarray:
 def null_tracks(
     windows: Comparison, residuals: Residuals, basis: Basis, n_tracks: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """Return (sites, tracks) of standard normal scores that hold no effect, and are as smooth as the real ones.
+    """Return (sites, tracks) of scores that hold no effect, and are correlated from site to site as the real ones are.
 
-    A track weighs the subjects' residuals by Gaussian weights. Their direction is the same at every site, which keeps
-    what distant sites share, and their length is drawn anew along the way.
+    The tracks are the subjects' residuals after a random rotation, and their mean square at a site is 1.
     """
     length = np.sqrt(np.einsum("ts,ts->t", windows.influence, windows.influence))
     lacking = np.where(length > 1e-6, np.clip(1 - windows.df.max(axis=1) / LEAST_NULL_DF, 0, 1), 1)
     unit = (windows.influence * (np.sqrt(1 - lacking) / (length + 1e-300))[:, None]).astype(np.float32)
-    n_subjects, draw = unit.shape[1], _draws(unit)
-    weights = rng.standard_normal((n_subjects, n_tracks), dtype=np.float32)
-    tracks = unit @ (weights / np.linalg.norm(weights, axis=0))
-    tracks *= np.sqrt(rng.chisquare(n_subjects, (draw[-1] + 1, n_tracks)), dtype=np.float32)[draw]
+    few, many = sorted((unit.shape[1], n_tracks))
+    rotation = np.linalg.qr(rng.standard_normal((many, few), dtype=np.float32))[0] * np.float32(many**0.5)
+    tracks = unit @ (rotation.T if few < n_tracks else rotation)
     if (lacking[residuals.information.any(axis=1)] > 0).any():
         tracks += np.sqrt(lacking, dtype=np.float32)[:, None] * _random_curves(basis, n_tracks, rng)
     return tracks
-
-
-def _draws(unit: np.ndarray) -> np.ndarray:
-    """Return the number of each site's draw.
-
-    A domain over which the subjects keep their order has one draw, since chance would give one long run there too.
-    """
-    marks = unit[::SITES_PER_DRAW]
-    lengths = np.linalg.norm(marks, axis=1)
-    has_turned = (marks[1:] * marks[:-1]).sum(axis=1) <= lengths[1:] * lengths[:-1] / 2
-    return np.append(0, np.cumsum(has_turned)).repeat(SITES_PER_DRAW)[: len(unit)]
 
 
 def _random_curves(basis: Basis, n_curves: int, rng: np.random.Generator) -> np.ndarray:
