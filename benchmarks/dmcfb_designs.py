@@ -8,6 +8,7 @@ import pandas as pd
 from _common import show
 from _dmcfb import run_scmist
 from dmcfb_accuracy import region_scores, site_scores
+from scipy.special import expit, logit
 
 import scmist
 from scmist.datasets import simulate_cohort
@@ -42,6 +43,53 @@ def tiles(rng):
     return adata
 
 
+def redrawn(change, size, rng, n_regions=50, region_sites=(8, 40)):
+    """Read a cohort 20 times at each CpG, after `change` has altered its samples' levels."""
+    options = {"n_regions": n_regions, "region_sites": region_sites, "effect": (0.25, 0.45), "sample_sd": 0.25}
+    adata, rng = cohort(size, depth=1e5, missing=0, rng=rng, **options), np.random.default_rng([rng, 1])
+    level = change(np.clip(adata.layers["methylated"] / np.maximum(adata.layers["total"], 1), 0.001, 0.999), rng)
+    adata.layers["total"] = rng.poisson(20, level.shape) * ~np.isnan(level)
+    adata.layers["methylated"] = rng.binomial(adata.layers["total"], np.nan_to_num(level))
+    return adata
+
+
+def in_pieces(values, width, level):
+    return values.repeat(width, axis=-1)[..., : level.shape[1]]
+
+
+def stray_sample(level, rng):
+    level[-1] = expit(logit(level[-1]) + in_pieces(rng.normal(0, 1.5, level.shape[1]), 20, level))
+    return level
+
+
+def hidden_batch(level, rng):
+    batch = np.array([0, 0, 0, 1, 0, 1, 1, 1])[:, None]
+    return expit(logit(level) + batch * in_pieces(rng.normal(0, 0.7, level.shape[1]), 20, level))
+
+
+def domains(level, rng):
+    offsets = rng.normal(size=level.shape) * (np.arange(level.shape[1]) % 10 == 0)
+    return expit(logit(level) + in_pieces(offsets, 400, level))
+
+
+def variants(level, rng):
+    alleles = rng.binomial(2, rng.uniform(0.05, 0.5, level.shape[1]), level.shape)
+    return level * (1 - (rng.random(level.shape[1]) < 0.02) * alleles / 2)
+
+
+def thin_patches(level, rng):
+    is_lost = (rng.random(level.shape[1]) < 1 / 3) & (np.arange(len(level)) % 4 > 0)[:, None]
+    return np.where(in_pieces(is_lost, 100, level), np.nan, level)
+
+
+HARD = {
+    "one sample strays by 1.5 logits; 4 against 4": partial(redrawn, stray_sample, 4),
+    "variable domains; 2 against 2": partial(redrawn, domains, 2),
+    "variable domains, and 5 blocks of 400 CpGs; 4 against 4": partial(
+        redrawn, domains, 4, n_regions=5, region_sites=(400, 400)
+    ),
+    "a third of the genome read in one sample of each group; 4 against 4": partial(redrawn, thin_patches, 4),
+}
 CHANGES = {
     "40 samples, by age": (partial(cohort, 20, term="age"), {"design": "~ age + group", "term": "age"}),
     "10 pairs": (partial(cohort, 10, paired=True, effect=(0.05, 0.2)), BY_SUBJECT),
@@ -63,6 +111,10 @@ NULLS = {
     "2 molecules, each read 30 times": (partial(unchanged, 20, depth=2, duplication=30), {}),
     "one group a third as deep, and half of all unmethylated molecules lost": (biased_libraries, {}),
     "6 subjects with 4 samples each": (partial(unchanged, 3, n_visits=4), BY_SUBJECT),
+    "1 against 3": (partial(unchanged, {"a": 3, "b": 1}), {}),
+    "variable domains; 4 against 4": (partial(redrawn, domains, 4, n_regions=0), {}),
+    "variants; 3 against 3": (partial(redrawn, variants, 3, n_regions=0), {}),
+    "a hidden batch, in one sample of 4 and in three of 4": (partial(redrawn, hidden_batch, 4, n_regions=0), {}),
 }
 
 
@@ -97,6 +149,7 @@ if __name__ == "__main__":
         return {"data": name} | pd.DataFrame([scores(simulate(rng=seed), **options) for seed in seeds]).mean().to_dict()
 
     show("Designs", [row(name, *case) for name, case in CHANGES.items()])
+    show("Hard cases", [row(name, simulate, {}) for name, simulate in HARD.items()])
     show("Changes of one feature", [row(name, simulate, {}) for name, simulate in UNITS.items()])
     show("No true change", [row(name, *case) for name, case in NULLS.items()])
     show("A global loss", [row(f"`adjust_global={x}`", global_loss, {"adjust_global": x}) for x in (False, True)])

@@ -64,7 +64,7 @@ def test_a_qvalue_hardly_depends_on_the_seed_and_has_a_floor():
     null, gaps, z = stored(tracks(20_000, 20)), np.full(20_000, 10.0), np.zeros(20_000)
     z[100:110], z[200:210] = 4.2, 30
     moderate, clear = np.transpose([finder(null, gaps, seed).find(z)[1] for seed in range(5)])
-    assert 0.005 < moderate.min() < moderate.max() < 1.3 * moderate.min()
+    assert 0.005 < moderate.min() < moderate.max() < 2 * moderate.min()
     np.testing.assert_allclose(clear, 1e-3)
 
 

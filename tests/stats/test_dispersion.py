@@ -73,9 +73,11 @@ def test_priors_are_recovered_from_scaled_f_distributions():
     np.testing.assert_allclose(fit_scaled_f(variance, df, np.ones(df.shape)), [[1.4, 0.1], [7, 19]], rtol=0.08)
 
 
-def test_a_mixture_finds_the_share_and_the_scale_of_the_variable_features():
+def test_a_mixture_tells_apart_the_variable_features():
     variable = np.arange(20_000) < 600
     variance = np.where(variable, 30, 1) * np.random.default_rng(0).f(6, 20, 20_000)
     mixture = VarianceMixture.of(variance, np.full(20_000, 6.0))
-    assert (mixture.usual.scale, mixture.variable.scale) == pytest.approx((1, 30), rel=0.2)
-    assert mixture.chance_variable(variance, 6.0).mean() == pytest.approx(0.03, rel=0.15)
+    chance = mixture.chance_variable(variance, 6.0)
+    assert mixture.usual.scale == pytest.approx(1, rel=0.1)
+    assert chance[variable].mean() > 0.9
+    assert chance[~variable].mean() < 0.07

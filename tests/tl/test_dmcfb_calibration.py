@@ -9,7 +9,10 @@ from scipy.ndimage import gaussian_filter1d
 from scipy.special import expit
 
 import scmist
-from scmist._dmcfb.model import own_effects, reads, spread, tests
+from scmist._dmcfb.model import comparison, own_effects, reads, spread, survey, tests
+from scmist._dmcfb.model.basis import Basis
+from scmist._dmcfb.model.residuals import Residuals
+from scmist._stats.dispersion import VarianceMixture
 from scmist.datasets import simulate_cohort
 from scmist.get import dmc_table, dmr_table
 
@@ -56,7 +59,7 @@ def test_a_small_group_that_agrees_by_chance_is_not_called(monkeypatch):
 
 def test_a_small_group_that_is_noisy_in_places_is_not_called(monkeypatch):
     field = gaussian_filter1d(np.random.default_rng(1).normal(size=(34, 6000)), 6) * 4.6
-    noisy = np.outer(np.arange(34) >= 30, np.arange(6000) // 200 % 10 == 0)
+    noisy = np.outer(np.arange(34) >= 30, np.arange(6000) // 30 % 10 == 0)
     adata = drawn(expit(field * np.where(noisy, 1.0, 0.2)), [30, 4])
     assert (sites_of(adata)["qvalue"] < 0.05).sum() <= 5
     moderate_with(monkeypatch, lambda found: found._replace(spread=found.pooled_spread, df=32 + 0 * found.df))
@@ -177,3 +180,99 @@ def test_a_tile_lends_nothing_to_its_neighbours():
     called = sites_of(drawn(level, [4, 4], depth=300, width=1000))["qvalue"] < 0.05
     assert called[changed].mean() > 0.95
     assert changed[called].mean() > 0.9
+
+
+def smooth(n_samples, n_sites, seed=1):
+    return gaussian_filter1d(np.random.default_rng(seed).normal(size=(n_samples, n_sites)), 6) * 4.6
+
+
+def with_one_kind_of_place(monkeypatch):
+    monkeypatch.setattr(VarianceMixture, "chance_variable", lambda _, variance, df: 0 * variance)
+
+
+def test_a_noisy_sample_is_weighed_down_and_named(monkeypatch, caplog):
+    changed, own = np.arange(6000) % 300 < 25, 0.3 * smooth(8, 6000) * np.array([1] * 7 + [5])[:, None]
+    adata = drawn(expit(own + 1.2 * np.outer(np.arange(8) >= 4, changed)), [4, 4])
+    truth, sites = changed * (expit(1.2) - 0.5), sites_of(adata)
+    assert (sites["qvalue"][changed] < 0.05).mean() > 0.8
+    assert adata.obs["dmcfb_status"].tolist() == ["ok"] * 7 + ["weighed down"]
+    assert "weighed down: 's007'" in caplog.text
+    monkeypatch.setattr(survey, "unshared_variances", lambda *_: 1)
+    unweighted = sites_of(adata)
+    assert (unweighted["qvalue"][changed] < 0.05).mean() < 0.5
+    assert (sites["difference"] - truth).std() < 0.85 * (unweighted["difference"] - truth).std()
+
+
+@pytest.mark.parametrize("sizes", [[5, 3], [6, 2], [7, 1]])
+@pytest.mark.parametrize("cause", ["varies more", "differs"])
+def test_a_group_that_varies_more_or_differs_everywhere_has_no_bad_sample(sizes, cause):
+    extra = smooth(8 if cause == "varies more" else 1, 3000, seed=2) * (np.arange(8) >= sizes[0])[:, None]
+    adata = drawn(expit(0.3 * smooth(8, 3000) + extra), sizes)
+    called = sites_of(adata)["qvalue"] < 0.05
+    assert (adata.obs["dmcfb_status"] == "ok").all()
+    assert called.mean() > 0.2 or cause == "varies more"
+
+
+def test_a_hidden_batch_is_not_taken_for_noise():
+    batch = np.array([0, 0, 0, 1, 0, 1, 1, 1])[:, None]
+    adata = drawn(expit(0.2 * smooth(8, 3000) + batch * smooth(1, 3000, seed=2)), [4, 4])
+    assert (sites_of(adata)["qvalue"] < 0.05).sum() == 0
+    assert adata.obs["dmcfb_weight"].min() > 0.6
+
+
+def with_domains(size, n_sites):
+    """Individuals differ by one logit in every eighth domain of 400 sites."""
+    domain = np.arange(n_sites) // 400
+    offsets = np.random.default_rng(3).normal(size=(2 * size, domain[-1] + 1))[:, domain]
+    return domain % 8 == 0, 0.25 * smooth(2 * size, n_sites) + offsets * (domain % 8 == 0)
+
+
+def test_variable_domains_are_not_called_and_have_wide_intervals(monkeypatch):
+    inside, logits = with_domains(3, 64_000)
+    adata = drawn(expit(logits), [3, 3])
+    sites = sites_of(adata)[inside]
+    assert (sites["pvalue"] < 0.05).mean() < 0.09
+    assert sites["credible"].mean() < 0.09
+    with_one_kind_of_place(monkeypatch)
+    assert (sites_of(adata)["pvalue"][inside] < 0.05).mean() > 0.12
+
+
+def test_variable_domains_hide_neither_regions_nor_blocks_elsewhere(monkeypatch):
+    logits, site = with_domains(2, 12_800)[1], np.arange(12_800) % 3200
+    regions, blocks = (site > 400) & (site % 400 // 25 == 8), site // 400 == 4
+    adata = drawn(expit(logits + 1.2 * np.outer([0, 0, 1, 1], regions | blocks)), [2, 2])
+    called = sites_of(adata)["qvalue"] < 0.05
+    assert called[regions].mean() > 0.65
+    assert called[blocks].mean() > 0.65
+    monkeypatch.setattr(comparison, "DOMAIN_REACH", 0.01)
+    assert (sites_of(adata)["qvalue"][regions] < 0.05).mean() < 0.5
+
+
+def test_genotypes_that_go_with_the_groups_by_chance_are_no_finding(monkeypatch):
+    rng = np.random.default_rng(1)
+    lost = rng.binomial(2, 0.3, (6, 20_000)) / 2 * (np.arange(20_000) % 50 == 0)
+    lost[:, 1000:6000:1000] = np.repeat([0, 1], 3)[:, None]
+    adata = drawn(0.85 * (1 - lost), [3, 3], depth=40)
+    assert (sites_of(adata)["qvalue"] < 0.05).sum() == 0
+    monkeypatch.setattr(spread.SpreadPrior, "chance_variant", spread.SpreadPrior.chance_variable)
+    assert (sites_of(adata)["qvalue"] < 0.05).sum() > 0
+
+
+def test_a_change_at_one_site_is_found_among_variants():
+    site, rng = np.arange(8000) % 100, np.random.default_rng(1)
+    lost = (rng.binomial(2, 0.3, (12, 8000)) * (site % 50 == 0) + np.outer(np.arange(12) >= 6, site == 25)) / 2
+    assert (sites_of(drawn(0.95 * (1 - lost), [6, 6], depth=40))["qvalue"][site == 25] < 0.05).mean() > 0.9
+
+
+def test_a_sample_that_is_read_only_at_a_windows_edge_counts_for_little():
+    information = np.column_stack([np.ones(21), np.arange(21) == 0])
+    basis = Basis.along(np.full(21, 50.0), 6, 5000)
+    windows = comparison.Responses.in_windows(Residuals(information, information, np.full(21, 0.5)), basis)
+    assert windows.information[10, 1] ** 2 / windows.noise[10, 1] < 0.1
+
+
+def test_qvalues_are_benjamini_and_hochbergs():
+    adata = simulate_cohort(2000, missing=0)
+    sites = sites_of(adata).dropna()
+    for qvalue in (sites["qvalue"], adata.var["dmcfb_qvalue"].dropna()):
+        np.testing.assert_allclose(qvalue, stats.false_discovery_control(sites["pvalue"]), rtol=1e-4)

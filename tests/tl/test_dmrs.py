@@ -4,6 +4,7 @@ import mudata
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import scmist
 from scmist.datasets import simulate_cohort
@@ -37,6 +38,16 @@ def test_search_finds_most_true_regions_and_few_others(cohort, truth):
     assert "dmrs" not in cohort.uns
 
 
+def test_a_qvalue_is_the_share_of_false_regions_and_hardly_depends_on_the_seed():
+    adata, counts = simulate_cohort(60_000, 3, n_regions=300, region_sites=(10, 40), effect=(0.15, 0.3)), []
+    for seed in range(2):
+        found = regions_of(fitted(adata, rng=seed)).query("qvalue < 0.15")
+        counts.append(len(found))
+    changed = adata.var.query("true_region >= 0")[["chrom", "start", "end"]].reset_index(drop=True)
+    assert 0.04 < (bioframe.count_overlaps(found.astype({"chrom": object}), changed)["count"] == 0).mean() < 0.15
+    assert counts[0] == pytest.approx(counts[1], rel=0.02)
+
+
 def test_a_region_sums_up_its_tested_sites(cohort):
     sites = scmist.get.dmc_table(cohort).dropna()
     for region in regions_of(cohort).head(5).itertuples():
@@ -63,6 +74,8 @@ def test_given_regions_are_tested_by_name_under_any_spelling_of_chromosomes(coho
     assert (table["qvalue"][changed] < 0.05).mean() > 0.75
     assert np.corrcoef(table["difference"][changed], truth["true_difference"])[0, 1] > 0.95
     assert 0.005 < (table["pvalue"][~changed] < 0.05).mean() < 0.07
+    tested = table.dropna(subset="pvalue")
+    np.testing.assert_allclose(tested["qvalue"], stats.false_discovery_control(tested["pvalue"]))
     assert table.loc["window0", "n_sites"] == 0
     assert np.isnan(table.loc["window0", "qvalue"])
 

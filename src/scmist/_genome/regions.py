@@ -63,9 +63,9 @@ class Search:
         lengths = np.diff(starts, append=len(sites))
         # Neighbouring z-scores repeat one another, so a plain sum would favour long, weak runs over short, clear ones.
         score = np.add.reduceat(high - np.copysign(self.threshold, high), starts) / np.sqrt(lengths)
-        starts, lengths, score = (values[lengths >= self.min_sites] for values in (starts, lengths, score))
-        pvalue, qvalue = self.judge(np.abs(score), tested)
-        return Regions(sites[starts], sites[starts + lengths - 1] + 1, score, pvalue), qvalue
+        long = lengths >= self.min_sites
+        pvalue, qvalue = self.judge(np.abs(score[long]), tested)
+        return Regions(sites[starts][long], sites[starts + lengths - 1][long] + 1, score[long], pvalue), qvalue
 
     def judge(self, score: np.ndarray, n_tests: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the p-values and q-values of absolute scores, from a search of `n_tests` contrasts at each site."""

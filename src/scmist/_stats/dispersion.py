@@ -12,7 +12,7 @@ PRIOR_DFS = np.geomspace(2.5, 200, 14)
 USUAL_DF = 12.0
 """With a spread of 1, the centre of a weak prior that settles a band with few places."""
 N_NEWTON_STEPS = 5
-N_EM_STEPS = 12
+N_EM_STEPS = 8
 PRIOR_FEATURES = 10
 """Each observation is taken to have been typical in so many more features, as in limma."""
 
@@ -44,7 +44,7 @@ def array_weights(squares: np.ndarray, freedom: np.ndarray, weights: np.ndarray,
 
 
 def unshared_variances(residual: np.ndarray, root: np.ndarray, donor: np.ndarray) -> np.ndarray:
-    """Return each observation's variance as a multiple of the median one's, from its distance to its nearest neighbour.
+    """Return each observation's variance over the median one's, at least 1, from how far its nearest neighbour lies.
 
     Both arrays are (features, observations): residuals from each feature's mean, and the root of the precision that
     they were multiplied by, which is 0 where nothing was observed. Neighbours come from other donors.
@@ -63,12 +63,14 @@ def unshared_variances(residual: np.ndarray, root: np.ndarray, donor: np.ndarray
     by_variance = by_depth * capped / (variance + 1e-100) / capped[varies].mean()
     observed = (by_variance * squares).T @ precision - (by_variance * root * residual).T @ (root * residual)
     expected = (by_depth * seen).T @ precision
-    distance = (observed + observed.T + 2 * PRIOR_FEATURES) / (expected + expected.T + 2 * PRIOR_FEATURES)
+    distance = (observed + observed.T) / (expected + expected.T + 1e-100)
     # One that is hardly read is near to all.
-    is_known = expected >= np.minimum(expected.diagonal(), np.median(expected, axis=1))[:, None] / 2
+    is_known = expected > np.minimum(expected.diagonal(), np.median(expected, axis=1))[:, None] / 2
     nearest = np.where(is_known & (donor[:, None] != donor), distance, np.inf).min(axis=1)
-    nearest[np.isinf(nearest)] = 1
-    return 2 * nearest / np.median(nearest) - 1
+    if not (has_neighbour := np.isfinite(nearest) & (nearest > 1e-9)).any():
+        return np.ones(len(donor))
+    excess, n_features = 2 * (nearest / np.median(nearest[has_neighbour]) - 1), (seen & varies).sum(axis=0)
+    return 1 + np.where(has_neighbour, excess, 0).clip(min=0) * n_features / (n_features + PRIOR_FEATURES)
 
 
 class VariancePrior(NamedTuple):
@@ -97,9 +99,9 @@ class VarianceMixture(NamedTuple):
 
     @classmethod
     def of(cls, variance: np.ndarray, df: np.ndarray) -> "VarianceMixture":
-        """Fit the mixture by expectation-maximisation, starting with the highest tenth as the variable kind."""
+        """Fit the mixture by expectation-maximisation, starting with the highest twentieth as the variable kind."""
         variance, df, count = _binned(variance, df, np.ones(len(df)))
-        chance = np.cumsum(count) > 0.9 * count.sum()
+        chance = np.cumsum(count) > 0.95 * count.sum()
         for _ in range(N_EM_STEPS):
             weight = count * np.array([1 - chance, chance])
             usual, variable = map(VariancePrior, *_most_probable(variance, df, weight))

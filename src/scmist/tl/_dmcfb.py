@@ -140,6 +140,8 @@ def dmcfb(
         Tracks of test statistics without any group effect, for :func:`dmrs`.
     ``obs["dmcfb_group"]``
         The group of each sample that was used.
+    ``obs["dmcfb_weight"]``, ``obs["dmcfb_status"]``
+        What each sample counts for, beside a typical one of its group, and whether it was weighed down or left out.
     ``layers["dmcfb_level"]``
         With `impute`, each sample's smoothed level.
     ``uns["dmcfb"]``

@@ -34,8 +34,8 @@ def dmrs(
 ) -> Data | None:
     """Find regions in which the tested term has an effect, or test given ones, from a fit of :func:`dmcfb`.
 
-    A region is a run of CpGs whose z-scores pass `threshold` in the same direction. Its q-value comes from the same
-    search in tracks without any group effect, so it is a false discovery rate of regions that allows for the search.
+    A region is a run of CpGs whose z-scores pass `threshold` in the same direction. Its q-value comes from the runs
+    that z-scores without any effect would make, so it is a false discovery rate of regions that allows for the search.
     With several contrasts there is an overall test too, which ``get.dmr_table(contrast="any")`` returns.
 
     Parameters

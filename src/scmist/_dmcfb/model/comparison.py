@@ -18,8 +18,8 @@ from .residuals import Residuals
 
 AVERAGED_VARIANCE = 0.7
 """The variance of a curve at a site or over a window, as a share of its coefficients'."""
-DOMAIN_REACH = 12
-"""Knot intervals to each side that tell whether a site lies in a variable domain: six windows in all."""
+DOMAIN_REACH = 20
+"""Knot intervals to each side that tell whether a site lies in a variable domain: ten windows in all."""
 RIDGE = 1e-9
 """Keeps the regression solvable where a group has no reads, as a share of the total weight."""
 

@@ -16,6 +16,8 @@ from .comparison import Comparison
 
 BANDS = np.array([0.01, 0.05, 0.15])
 """Values of p (1 − p) that divide the bands: levels of about 1%, 5% and 18%, or as far from 100%."""
+VARIABLE_DF = 6.0
+"""The most freedom that the prior lends a place that is surely variable. It may rest on very few domains."""
 
 
 class Moderated(NamedTuple):
@@ -63,19 +65,31 @@ class SpreadPrior(NamedTuple):
         return cls(kinds, scale, df, np.array(tails))
 
     def chance_variable(self, evidence: Comparison) -> np.ndarray:
-        """Return each place's probability of being of the variable kind."""
+        """Return each place's probability of being of the variable kind, by its residuals."""
         return self.kinds.chance_variable(*_residual_variance(evidence))
 
-    def moderate(self, comparison: Comparison, variable: np.ndarray | None = None) -> Moderated:
-        """Moderate each spread. A place's chance of being `variable` comes by default from its own residuals.
+    def chance_in_domain(self, domains: Comparison) -> np.ndarray:
+        """Return that probability for domains. It is lower where the groups agree too, and a block never raises it."""
+        return np.minimum(self.chance_variable(domains), self.kinds.chance_variable(*_null_variance(domains)))
+
+    def chance_variant(self, sites: Comparison) -> np.ndarray:
+        """Return that probability for sites that stand out, or the chance that a variant's genotypes made them so.
+
+        Genotypes that go with the groups leave no residuals. That happens at most as often as coins agree.
+        """
+        variance, df = _null_variance(sites)
+        return np.maximum(self.chance_variable(sites), self.kinds.chance_variable(variance, df) * 0.5 ** (df - 1))
+
+    def moderate(self, comparison: Comparison, variable: np.ndarray) -> Moderated:
+        """Moderate each spread, given each place's chance of being `variable`.
 
         Of Welch's spread and Student's it takes the larger. Welch's guards against a small group that varies more, and
         Student's against a small group that agrees by chance, as when methylated molecules are rare. A
         contrast that rests on one or two samples among many has their tails, however well its variance is known.
         """
-        variable = self.chance_variable(comparison) if variable is None else variable
         band, chances = np.searchsorted(BANDS, comparison.variability), np.array([1 - variable, variable])[..., None]
         prior = VariancePrior(self.scale.take(band, axis=1), self.df.take(band, axis=1))
+        prior.df[1] = np.minimum(prior.df[1], VARIABLE_DF / (chances[1] + 1e-9))
         spreads, dfs = prior.moderate(np.maximum(comparison.spread, comparison.pooled_spread), comparison.df)
         dfs = np.minimum(dfs, self.tail_df[band] / (comparison.imbalance + 1e-9))
         spread, df = (chances * spreads).sum(axis=0), (chances * dfs).sum(axis=0)
@@ -87,6 +101,12 @@ class SpreadPrior(NamedTuple):
 def _residual_variance(comparison: Comparison) -> tuple[np.ndarray, np.ndarray]:
     df = np.maximum(np.einsum("ti->t", comparison.freedom), 1e-6)
     return np.einsum("ti,ti->t", comparison.residual, comparison.residual) / df, df
+
+
+def _null_variance(comparison: Comparison) -> tuple[np.ndarray, np.ndarray]:
+    """Count the strongest contrast among the residuals, as it is under the null."""
+    variance, df = _residual_variance(comparison)
+    return (variance * df + (comparison.estimate**2 / comparison.variance).max(axis=1)) / (df + 1), df + 1
 
 
 def has_replicates(comparison: Comparison) -> np.ndarray:

@@ -93,16 +93,14 @@ def _resolution(sample: Counts, settings: Settings, repeats: float = 1.0) -> int
 def _places(
     left: Residuals, gaps: np.ndarray, resolution: int, settings: Settings
 ) -> tuple[Basis, Responses, Responses, Responses]:
-    """Return the basis, and the responses at one site of each knot interval, over its window and over its domain."""
+    """Return the basis, and the responses at some sites, and over the window and the domain of some knot intervals."""
     basis = Basis.along(gaps, resolution, settings.max_gap)
     middles, windows = basis.middles()[0], Responses.in_windows(left, basis)
     some = np.arange(0, len(middles), -(-len(middles) // MOST_PLACES))
-    return (
-        basis,
-        Responses.at_sites(left).at(middles[some]),
-        windows.at(middles[some]),
-        windows.in_domains(basis).at(some),
-    )
+    # Sites are drawn, since a regular step can miss all of a kind that recurs.
+    sites = np.random.default_rng(0).choice(len(gaps), len(some), replace=False)
+    domains = windows.in_domains(basis).at(some)
+    return basis, Responses.at_sites(left).at(sites), windows.at(middles[some]), domains
 
 
 class _Variation(NamedTuple):
@@ -153,8 +151,9 @@ def _weights(windows: Responses, cohort: Cohort, sharing: float, variance: float
     scale = 1 / np.sqrt(sharing * noise + AVERAGED_VARIANCE * variance * information**2 + 1e-100)
     root, shift = information * scale, score * scale
     residual = shift - root * ((root * shift).sum(axis=1) / ((root**2).sum(axis=1) + 1e-100))[:, None]
-    variances = np.maximum(unshared_variances(residual, root, cohort.subjects), 1)
-    return np.where(np.bincount(cohort.groups)[cohort.groups] > 1, 1 / variances, 1)
+    return np.where(
+        np.bincount(cohort.groups)[cohort.groups] > 1, 1 / unshared_variances(residual, root, cohort.subjects), 1
+    )
 
 
 def _group_scale(windows: Comparison, cohort: Cohort) -> float:

@@ -49,18 +49,20 @@ def site_tests(
     regress = partial(
         compare, cohort=cohort, sample_scale=parameters.sample_scale, subject_scale=parameters.subject_scale
     )
-    sites = priors[0].moderate(regress(Responses.at_sites(residuals)))
+    at_sites = regress(Responses.at_sites(residuals))
+    sites = priors[0].moderate(at_sites, priors[0].chance_variable(at_sites))
     apart, runs = own_effects(sites.estimate, sites.variance, sites.df, basis)
     own = np.isin(np.arange(len(testable)), apart)
 
     responses = Responses.in_windows(residuals.only(~own), basis)
-    variable = priors[1].chance_variable(regress(responses.in_domains(basis))).repeat(basis.middles()[1])
+    variable = priors[1].chance_in_domain(regress(responses.in_domains(basis))).repeat(basis.middles()[1])
     in_windows = regress(responses)
     windows = priors[1].moderate(in_windows, variable)
     z = within_edges(windows.z(), windows.estimate, sites.estimate, sites.variance, basis)
     estimate, spread, determined = windows.estimate, windows.spread, np.isfinite(windows.variance)
 
-    alone = priors[0].moderate(regress(Responses.in_runs(residuals, runs)))
+    in_runs = regress(Responses.in_runs(residuals, runs))
+    alone = priors[0].moderate(in_runs, priors[0].chance_variant(in_runs))
     z[apart], estimate[apart], spread[apart] = second_look(alone.z()), alone.estimate, alone.spread
     determined[apart] = np.isfinite(alone.variance)
     constant = (residuals.level == 0) | (residuals.level == 1)
