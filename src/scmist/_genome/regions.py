@@ -10,7 +10,7 @@ import numpy as np
 from scipy import ndimage
 
 from .._core.jit import inlined, kernel
-from .._stats.multiplicity import qvalues_of, two_sided
+from .._stats.multiplicity import qvalues, two_sided
 
 NULL_UNIT = 1 / 16
 """Null z-scores are kept as 8-bit multiples of this."""
@@ -72,7 +72,7 @@ class Search:
         expected = np.cumsum(np.append(LEAST_BY_CHANCE, self.null_weight * n_tests[self.null_site]))
         by_chance = expected[np.searchsorted(-self.null_score, -score, side="right")]
         pvalue = by_chance / max(expected[-1], 1)
-        return pvalue, np.maximum(qvalues_of(score, by_chance), pvalue)
+        return pvalue, qvalues(by_chance / max(len(score), 1)).clip(pvalue, 1)
 
     def without_lone_sites(self, z: np.ndarray, alone: np.ndarray) -> np.ndarray:
         """Return z such that sites with a test of their own neither make a region by themselves nor break one.
