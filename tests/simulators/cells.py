@@ -62,6 +62,14 @@ def poor_libraries(seed, n_features=200):
     return _as_cells(_draw(rng, mean, 2.5 * 4 ** time[:, None] * np.where(poor, 0.25, 1), 0.1), time, changes)
 
 
+def dense_cpgs(seed, n_features=200):
+    """Depth grows sixfold along time. Half of the reads hold 6 CpGs and lie 2 logits lower than the rest, with one."""
+    rng, time, changes = _start(seed, 1500, n_features, 0)
+    logits, depth = rng.normal(1, 1, (1, n_features)).repeat(1500, 0), 0.3 * 6**time * rng.lognormal(0, 0.5, 1500)
+    dense, thin = (np.array(_draw(rng, expit(logits - lower), depth[:, None], 0.1)) for lower in (2, 0))
+    return _as_cells(6 * dense + thin, time, changes)
+
+
 def small_lineage(seed, n_features=300):
     """One cell in twelve is of a lineage that switches late in 30% of the features. Fates are vague but right."""
     rng, time, changes = _start(seed, 1500, n_features, 0.3)

@@ -37,6 +37,7 @@ def test_thirty_calls_have_their_level_and_power():
     assert 0.028 < null < 0.06
     assert sensitivity > 0.55
     assert n_false <= 10
+    assert rates(cells.few_calls(0, n_calls=20))[1] > 0.25
 
 
 def test_the_bias_of_depth_is_no_change(caplog):
@@ -62,6 +63,12 @@ def test_poor_libraries_are_no_bias_of_depth():
     assert "mist_depth_shift" not in adata.obs
     assert null < 0.09
     assert n_false <= 1
+
+
+def test_dense_cpgs_with_a_level_of_their_own_are_no_bias_of_depth():
+    adata = cells.dense_cpgs(0)
+    rates(adata)
+    assert "mist_depth_shift" not in adata.obs
 
 
 def test_a_small_lineage_keeps_its_cells_of_unsure_fate():
@@ -104,13 +111,13 @@ def test_columns_of_any_kind_do_not_stop_the_search_for_plates(caplog):
     assert "sample_key='plate'" in caplog.text
 
 
-@pytest.fixture(scope="module", params=[0, 2], ids="drift {}".format)
+@pytest.fixture(scope="module", params=[0, 2, -2], ids="drift {}".format)
 def losses(request):
     """Return a genome's drift, and the counts over its regions that lose methylation."""
     sites = simulate_genome(500, 60_000, drift=request.param)
     tl.scan(sites, "pseudotime")
     found = get.dmr_table(sites).query("qvalue < 0.2 and difference < 0")
-    return request.param, pp.count_regions(sites, found)
+    return request.param, pp.count_regions(sites, found[["chrom", "start", "end"]] if request.param else found)
 
 
 def test_regions_chosen_for_a_loss_keep_it_and_get_the_genomes_drift(losses, caplog):
@@ -155,8 +162,9 @@ def lags(mdata, **options):
     return mdata["met"].var
 
 
-def test_two_steps_get_no_lag():
-    assert (lags(cells.paired(0, 100, gap=0.3))["lead_lag_status"] == "ok").mean() < 0.08
+@pytest.mark.parametrize(("gap", "most"), [(0.25, 0.25), (0.3, 0.08)])
+def test_two_steps_get_no_lag(gap, most):
+    assert (lags(cells.paired(0, 100, gap=gap))["lead_lag_status"] == "ok").mean() < most
 
 
 @pytest.mark.parametrize("lead", [0, 0.1])
@@ -176,3 +184,10 @@ def test_methylation_that_scatters_about_an_exact_pseudotime_is_no_lag():
     timed = lags(cells.paired(1, 100, noise=0.1, exact=True)).query("lead_lag_status == 'ok'")
     assert (timed["lead_lag_pvalue"] < 0.05).mean() < 0.1
     assert (timed["lead_lag_lower"] * timed["lead_lag_upper"] > 0).equals(timed["lead_lag_pvalue"] < 0.05)
+
+
+def test_a_time_course_is_not_corrected():
+    mdata = cells.paired(1, 60, noise=0.1, exact=True)
+    mdata["met"].obs["pseudotime"] = mdata["met"].obs["pseudotime"].round(1)
+    lags(mdata)
+    assert not mdata["met"].uns["lead_lag_record"]["clock_corrected"]

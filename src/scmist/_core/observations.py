@@ -197,7 +197,7 @@ def warn_of_clusters(
             labelings[name] = codes
     effects = pd.Series(design_effects(list(labelings.values())) if labelings else [], list(labelings), dtype=float)
     if len(found := effects[effects > 1].sort_values(ascending=False, kind="stable")):
-        name = max(found.index, key=lambda name: labelings[name].max())
+        name = max(found.index, key=lambda name: (found[name] - 1) * labelings[name].max())
         logger.warning(
             "Cells cluster by these columns of obs, up to %.1f times as much as chance would make them: %s. That is "
             "expected of cell types and stages. With plates, batches or donors, p-values are too small: pass the "

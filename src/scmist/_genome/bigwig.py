@@ -1,6 +1,5 @@
 """Write one bigWig file."""
 
-import unicodedata
 from collections.abc import Mapping
 from itertools import chain, repeat
 from pathlib import Path
@@ -24,31 +23,19 @@ def write_bigwig(path: Path, sizes: Mapping[str, int], intervals: pd.DataFrame, 
     columns = [np.ascontiguousarray(column).data for column in (intervals["start"], intervals["end"], values)]
     try:
         pybigtools.open(str(path), "w").write(dict(sizes), zip(names, *columns, strict=True))
-    except (KeyboardInterrupt, SystemExit):
+    except (KeyboardInterrupt, SystemExit, TypeError, NotImplementedError):
         raise
     except BaseException as error:  # A full disk comes as a Rust panic, which is no Exception.
         raise _incomplete(path) from error
     # Of other failures, pybigtools only prints a line.
     if not (is_bigwig(path) and _ends_with(path, _MAGIC)):
         raise _incomplete(path)
-    with path.open("ab") as file:
-        file.write(_signature(path))
 
 
 def is_bigwig(path: Path) -> bool:
     """Whether a file begins as a bigWig file does."""
     with path.open("rb") as file:
         return file.read(len(_MAGIC)) == _MAGIC
-
-
-def is_own_bigwig(path: Path) -> bool:
-    """Whether `write_bigwig` wrote this file, under the name that it still has."""
-    return path.is_file() and _ends_with(path, _signature(path))
-
-
-def _signature(path: Path) -> bytes:
-    """Return what follows the data. Readers go by the offsets in the header, and never come to it."""
-    return b"scmist " + unicodedata.normalize("NFC", path.name).encode(errors="replace") + _MAGIC
 
 
 def _ends_with(path: Path, ending: bytes) -> bool:

@@ -8,11 +8,13 @@ from scipy.special import logit
 from .._core.access import column_of
 from .._core.counts import Block, Source
 from .._core.log import logger
+from .._core.results import read_table, records_of
 from .._core.runner import Runner
 from .._stats.global_level import is_locus
 from .sites import Sites
+from .stored import StoredRegions
 
-LEVEL = "global_level"
+LEVEL, FROM_SEARCH = "global_level", "from_search"
 N_STRETCHES, STRETCH_SITES = 64, 1024
 CHOSEN = (
     "These regions come from a test or a search. If they were chosen for changing in this same data, their p-values "
@@ -44,9 +46,22 @@ def genome_logits(adata: AnnData, rows: np.ndarray) -> np.ndarray | None:
     return logit(np.where(known, level, level[known].mean())) if known.mean() > 0.5 else None
 
 
+def with_origin(regions: pd.DataFrame, sites: AnnData) -> pd.DataFrame:
+    """Mark the regions that a search for change in these sites found, if there are any."""
+    where = ["chrom", "start", "end"]
+    places, found = pd.MultiIndex.from_frame(regions[where]), np.zeros(len(regions), bool)
+    for key, record in records_of(sites.uns).items():
+        if record["tool"] in StoredRegions.TOOLS and record.get("signed", True) and key in sites.uns:
+            found |= places.isin(pd.MultiIndex.from_frame(read_table(sites, key)[where]))
+    return regions.assign(**{FROM_SEARCH: found}) if found.any() else regions
+
+
 def are_chosen(adata: AnnData) -> bool:
-    """Return whether the features are regions from `get.dmr_table`, other than variable ones."""
-    return {"qvalue", "direction"} <= set(adata.var.columns)
+    """Return whether the features are regions from a search for change: by their columns, or by `with_origin`."""
+    columns = set(adata.var.columns)
+    return {"qvalue", "direction"} <= columns or (
+        FROM_SEARCH in columns and column_of(adata.var, FROM_SEARCH).eq(1).mean() > 0.5
+    )
 
 
 def selection_caveat(adata: AnnData) -> str | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -34,7 +35,7 @@ N_FEATURES_FOR_LEVEL = 2000
 """How many observed features an average cell has among those that its genome-wide level comes from."""
 N_FEATURES_FOR_RESIDUALS, MAX_RESIDUALS = 200, 2**24
 """The same for its residuals, as far as the memory for them goes."""
-N_FEATURES_FOR_STRANGERS, N_ROUNDS_FOR_STRANGERS = 1000, 3
+N_FEATURES_FOR_STRANGERS, N_ROUNDS_FOR_STRANGERS = 1000, 12
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,8 @@ def survey(
         design = replace(design, cells=replace(cells, own_rho=own_rho if own_rho.any() else None))
         if not settings.adjust_global and (bias := residuals.depth_bias(cells)):
             shift = Shift.for_all(*bias)
-            logger.warning(
+            logger.log(
+                logging.WARNING if np.ptp(bias[0]) > NOTABLE_DRIFT else logging.INFO,
                 "Depth goes with pseudotime or the groups, and features have more calls in one state than in the "
                 "other. That shifts shallow cells' levels by up to %.2f logits, which the curves and tests allow for.",
                 np.ptp(bias[0]),

@@ -18,7 +18,7 @@ from .._core.log import logger
 from .._core.results import records_of, slots_of
 from .._core.runner import Runner
 from .._genome.sites import Sites, refuse_other_genome
-from .._genome.whole import LEVEL, sampled_level
+from .._genome.whole import LEVEL, sampled_level, with_origin
 from ..io import read_regions
 from ..io._matrices import MAX_DENSE_ENTRIES
 
@@ -59,7 +59,7 @@ def count_regions(
     ``X``
         Levels, with NaN for not observed, or None if the layers are sparse.
     ``var``
-        The columns of `regions`.
+        The columns of `regions`. ``from_search`` marks any that a search for change in `adata` found.
     ``obs["global_level"]``
         The level over all sites, from which `adjust_global` knows the genome's course. If no reader has recorded it,
         it comes from 65,000 sites spread over the genome. One locus gives none.
@@ -87,7 +87,9 @@ def count_regions(
     methylated, total = (_joined([(rows, sums[i]) for rows, sums in parts], len(var), met.n_obs) for i in range(2))
 
     results = [name for record in records_of(met.uns).values() for name in slots_of(record)["obs"]]
-    counted = new_counts(methylated, total, in_memory(met.obs).drop(columns=results, errors="ignore"), var)
+    counted = new_counts(
+        methylated, total, in_memory(met.obs).drop(columns=results, errors="ignore"), with_origin(var, met)
+    )
     if level is not None:
         counted.obs[LEVEL] = level
     counted.obsm = {name: _loaded(entry) for name, entry in met.obsm.items()}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -25,15 +26,18 @@ def lag_table(
 ) -> pd.DataFrame:
     """Return a row for each pair and group, from both sides' (pairs, groups) timings. `name` is the other modality's.
 
-    The data cannot say whether `timings` were rightly corrected from those `seen`, so a lag must hold in both.
+    The data cannot say whether the correction of the timings `seen` was due, and it falls short where the density bends
+    sharply. So a lag must hold from none of it to half as much again.
     """
     pair, group = np.indices(seen[0].status.shape).reshape(2, -1)
     (met, other), clock, reasons = (side[pair, group] for side in timings), fit.clock, STATUSES[1:]
-    results, plain = lags(met, other, clock), lags(seen[0][pair, group], seen[1][pair, group], clock)
+    results, plain = lags(met, other, clock), [side[pair, group] for side in seen]
+    more = [replace(side, time=1.5 * own.time - side.time / 2) for side, own in zip(plain, (met, other), strict=True)]
+    low, high = lags(plain[0], plain[1], clock), lags(more[0], more[1], clock)
     results |= {
-        "lower": np.minimum(results["lower"], plain["lower"]),
-        "upper": np.maximum(results["upper"], plain["upper"]),
-        "pvalue": np.where(results["lag"] * plain["lag"] < 0, 1, np.maximum(results["pvalue"], plain["pvalue"])),
+        "lower": np.minimum(low["lower"], high["lower"]),
+        "upper": np.maximum(low["upper"], high["upper"]),
+        "pvalue": np.where(low["lag"] * high["lag"] < 0, 1, np.maximum(low["pvalue"], high["pvalue"])),
     }
     sides = "methylation", "other" if name == "methylation" else name
     labels = ["ok", *(f"{side}: {reason}" for side in sides for reason in reasons), NO_PARTNER]

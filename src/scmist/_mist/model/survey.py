@@ -116,7 +116,8 @@ class Sample(Residuals):
         shallow cell is seen mostly where it has more calls than its depth would give it, so its levels are too high.
         As in Heckman's correction, the shift is a cell's mean excess of calls times the slope of levels on that
         excess. The slope comes from within cells, since poor libraries or S phase move a cell's depth and level
-        together at any time. None unless it is significant, and the shift goes with the design.
+        together at any time. None unless that slope is significant, the shift goes with the design, and cells at one
+        time differ in its direction. They don't where calls are many because CpGs are dense.
         """
         if not self.calls.any():
             return None
@@ -132,9 +133,9 @@ class Sample(Residuals):
             return None
         x = np.log1p(depth.clip(*np.quantile(depth, [0.01, 0.99])), dtype=float)
         bias = gradients.sum() / information * smoothed(np.vander(x - x.mean(), 3), selected, weights)
-        if not drift(bias, weights, trend_design(cells)):
-            return None
         seen = bias - smoothed(trend_design(cells), bias, weights)
+        if not drift(bias, weights, trend_design(cells)) or (self.score @ seen).sum() <= 0:
+            return None
         information = self.information @ seen**2
         return bias - bias.mean(), loading_sd(self.score @ seen - information, information)
 

@@ -118,6 +118,8 @@ def on_one_clock(
     So a noisy clock's switch is seen too far towards the thin side. Tweedie's formula gives the shift: the noise's
     variance times the slope of the cells' log density. Ranks would hide that slope, so both are taken without.
     """
+    if time_points(cells[0].time) is not None:
+        return None  # The times of a time course come from neither modality.
     ends = clock.knots[[0, -1]]
     plain, step = Clock(ends, np.array([0.0, 1.0])), SLOPE_STEP * np.ptp(ends)
     pseudotimes, noise = [clock.to_user(own.time) for own in cells], []
