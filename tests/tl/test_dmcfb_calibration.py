@@ -237,6 +237,14 @@ def test_variable_domains_are_not_called_and_have_wide_intervals(monkeypatch):
     assert (sites_of(adata)["pvalue"][inside] < 0.05).mean() > 0.12
 
 
+def test_the_only_variable_domain_does_not_vouch_for_its_own_variance(monkeypatch):
+    inside, logits = with_domains(3, 3200)
+    adata = drawn(expit(logits + 2 * np.outer(np.repeat([-1, 1], 3), inside)), [3, 3])
+    z = sites_of(adata)["z"][inside].median()
+    monkeypatch.setattr(spread, "VARIABLE_DF", 1e9)
+    assert sites_of(adata)["z"][inside].median() > 1.03 * z
+
+
 def test_variable_domains_hide_neither_regions_nor_blocks_elsewhere(monkeypatch):
     logits, site = with_domains(2, 12_800)[1], np.arange(12_800) % 3200
     regions, blocks = (site > 400) & (site % 400 // 25 == 8), site // 400 == 4
@@ -244,6 +252,8 @@ def test_variable_domains_hide_neither_regions_nor_blocks_elsewhere(monkeypatch)
     called = sites_of(adata)["qvalue"] < 0.05
     assert called[regions].mean() > 0.65
     assert called[blocks].mean() > 0.65
+    monkeypatch.setattr(spread.SpreadPrior, "chance_in_domain", spread.SpreadPrior.chance_variable)
+    assert (sites_of(adata)["qvalue"][regions] < 0.05).mean() < called[regions].mean()
     monkeypatch.setattr(comparison, "DOMAIN_REACH", 0.01)
     assert (sites_of(adata)["qvalue"][regions] < 0.05).mean() < 0.5
 
