@@ -355,3 +355,14 @@ def test_in_one_locus_shuffles_are_as_noisy_as_a_real_design_that_means_nothing(
         scan(sites, "nothing", n_permutations=31, rng=seed)
         least.append(sites.uns["scan"]["qvalue"].min())
     assert np.count_nonzero(np.array(least) <= 0.05) <= 3
+
+
+@pytest.mark.parametrize(
+    ("lost", "options", "warns"), [(0.3, {}, True), (0, {}, False), (0.3, {"sample_key": "plate"}, False)]
+)
+def test_plates_are_named_unless_the_scan_knows_them(caplog, lost, options, warns):
+    sites, rng = simulate_genome(300, 10_000, coverage=0.1), np.random.default_rng(1)
+    sites.obs["plate"] = plate = rng.integers(6, size=sites.n_obs)
+    demethylate(sites, lost * rng.random((6, 250)).repeat(40, axis=1)[plate])
+    scan(sites, "pseudotime", **options)
+    assert ("sample_key='plate'" in caplog.text) == warns

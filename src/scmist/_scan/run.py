@@ -14,6 +14,7 @@ from .._core.log import logger, silenced
 from .._core.observations import Observations
 from .._core.runner import Runner
 from .._genome.sites import Sites
+from .._stats.global_level import is_locus
 from .._stats.multiplicity import against_null
 from .design import Design, cells_of, make_design
 from .model.background import fit_background
@@ -22,7 +23,6 @@ from .model.noise import cell_weights
 from .model.residuals import Calls
 from .model.settings import MAX_PERMUTATIONS, MAX_SITES, Settings
 from .model.stretch import FOUND, Plan, scan_stretch
-from .model.wave import is_one_locus
 from .stored import Scan, StoredScan
 
 BLOCK_ENTRIES = 2**24
@@ -69,11 +69,12 @@ def run_scan(source: Source, design: Design, settings: Settings, runner: Runner)
     n_cells, n_sites = len(design.observations), len(design.sites.columns)
     sample, calls_per_site = _sample(source, design.genome, runner)
     # What sets cells apart in one locus is its signal, and neither their level nor their noise.
-    is_locus = design.key is not None and is_one_locus(sample)
-    if is_locus and settings.adjust_global:
+    in_locus = design.key is not None and is_locus(np.concatenate([calls.position for calls in sample]))
+    if in_locus and settings.adjust_global:
         logger.warning("The sites are one locus, which cannot show a genome-wide wave. Changes are absolute.")
-    background = fit_background(sample, design.basis, adjust_global=settings.adjust_global and not is_locus)
-    weight = np.ones(n_cells) if is_locus or design.key is None else cell_weights(sample, background.shift)
+    background = fit_background(sample, design.basis, adjust_global=settings.adjust_global and not in_locus)
+    plain = in_locus or design.key is None
+    weight, residuals = (np.ones(n_cells), None) if plain else cell_weights(sample, background.shift)
     del sample
     work = len(design.labels) * (n_sites * calls_per_site + (n_sites + n_cells) * OVERHEAD)
     n_thorough = settings.n_permutations or _affordable(work)
@@ -89,7 +90,7 @@ def run_scan(source: Source, design: Design, settings: Settings, runner: Runner)
 
     tests = [_test(found[found["contrast"] == c], contrast) for c, contrast in enumerate(contrasts)]
     regions, pvalue, qvalue = map(np.concatenate, zip(*tests, strict=True))
-    return Scan(regions, pvalue, qvalue, plan)
+    return Scan(regions, pvalue, qvalue, plan, residuals)
 
 
 def _test(found: np.ndarray, contrast: Contrast) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

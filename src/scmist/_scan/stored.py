@@ -30,6 +30,8 @@ class Scan:
     pvalue: np.ndarray
     qvalue: np.ndarray
     plan: Plan
+    residuals: np.ndarray | None
+    """(pools of tiles, cells), in a sample of the genome."""
 
 
 def claim(adata: AnnData, key: str, design: Design) -> None:

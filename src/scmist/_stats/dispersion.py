@@ -35,7 +35,7 @@ def array_weights(squares: np.ndarray, freedom: np.ndarray, weights: np.ndarray,
     """
     by_feature = squares.sum(axis=1)
     relative = np.divide(freedom.sum(axis=1), by_feature, out=np.zeros(len(squares)), where=by_feature > 1e-9)
-    expected, information = (relative > 0) @ freedom, (relative > 0) @ freedom**2
+    expected, information = np.sign(relative) @ freedom, np.sign(relative) @ freedom**2
     ratio = (relative @ squares + PRIOR_FEATURES * weights) / (expected + PRIOR_FEATURES)
     variance = ratio ** ((expected + PRIOR_FEATURES) / (information + PRIOR_FEATURES)) / weights
     labels, group = np.unique(groups, return_inverse=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
 from .._core.access import Data, Mask, mask_of, modality_of
@@ -13,7 +14,7 @@ from .._core.counts import METHYLATED, TOTAL, open_source
 from .._core.design import as_keys
 from .._core.docs import shared_arguments
 from .._core.files import StrPath
-from .._core.observations import Keys, Observations
+from .._core.observations import Keys, Observations, warn_of_clusters
 from .._core.runner import Runner
 from .._genome.annotation import overlapping_names
 from .._genome.coordinates import MAX_POSITION
@@ -22,6 +23,7 @@ from .._scan.design import make_design
 from .._scan.model.settings import MAX_PERMUTATIONS, MAX_SITES, Settings
 from .._scan.run import run_scan
 from .._scan.stored import claim, region_table, write_scan
+from .._stats.residuals import design_effects
 from ..io import read_regions
 
 if TYPE_CHECKING:
@@ -142,6 +144,9 @@ def scan(
     layers: dict[str, Any] = {"methylated_layer": methylated_layer, "total_layer": total_layer}
     with open_source(met, observations.rows, runner, **layers, scratch=scratch, in_order=True) as source:
         result = run_scan(source, design, settings, runner)
+    if (residuals := result.residuals) is not None:
+        known = np.column_stack([np.ones(len(observations)), design.basis, design.cells.covariates])
+        warn_of_clusters(met, observations, lambda labelings: design_effects(residuals, known, labelings))
     table = region_table(met, design, result)
     if features is not None:
         table["features"] = pd.Categorical(overlapping_names(table, features))

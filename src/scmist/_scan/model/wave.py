@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
-from ..._stats.global_level import is_locus, most_common
+from ..._stats.global_level import most_common
 from .residuals import VARIANCE_FLOOR, Calls, residuals_of
 
 TILE_SITES, TILE_CALLS = 32, 60
@@ -18,18 +18,11 @@ TILE_SITES, TILE_CALLS = 32, 60
 def with_common_wave(
     shift: np.ndarray, sample: Sequence[Calls], weights: Sequence[np.ndarray], basis: np.ndarray, depth: np.ndarray
 ) -> np.ndarray:
-    """Return the cells' levels with the most common trend along `basis`, or in one locus with none."""
+    """Return the cells' levels with the most common trend along `basis`."""
     directions = _directions(basis, depth)
     if directions.size == 0:
         return shift
-    if is_one_locus(sample):
-        return shift - directions @ np.average(directions.T * shift, axis=1, weights=depth)
     return shift + _common_trend(sample, weights, shift, directions)
-
-
-def is_one_locus(sample: Sequence[Calls]) -> bool:
-    """Return whether the calls cannot show a wave."""
-    return is_locus(np.concatenate([calls.position for calls in sample]))
 
 
 def _directions(basis: np.ndarray, depth: np.ndarray) -> np.ndarray:
