@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from scmist._mist.model.tests import hotelling_tail
 from scmist._stats.global_level import drift, most_common
 from scmist._stats.residuals import design_effects, outliers
+from scmist._stats.score_test import hotelling_tail
 
 
 @given(st.integers(1, 4), st.integers(25, 60), st.integers(0, 99))

@@ -122,6 +122,15 @@ def test_change_is_found_beyond_a_global_loss_that_spares_unmethylated_sites():
     assert (only_changed.var["dmcfb_qvalue"][~unchanged] < 0.05).mean() > 0.8
 
 
+def test_regions_chosen_for_a_loss_take_the_global_level_from_the_genome():
+    sites = fitted(simulate_cohort(20_000, region_sites=(30, 60), effect=(0.3, 0.45)), "group")
+    losses = dmr_table(sites, max_qvalue=0.05).query("difference < 0")
+    table = dmc_table(fitted(scmist.pp.count_regions(sites, losses), "group", adjust_global=True))
+    assert (table["qvalue"] < 0.05).mean() > 0.8
+    assert table["difference"].median() < -0.2
+    assert "too small" in table.attrs["caveat"]
+
+
 def test_tiles_are_tested_as_units_and_join_into_blocks():
     adata = simulate_cohort(60_000, 4, n_regions=2, region_sites=(8000, 10_000), effect=(0.06, 0.08), depth=5)
     tiles = scmist.pp.count_regions(adata, scmist.io.make_windows({"chr1": int(adata.var["end"].max())}, 50_000))

@@ -13,16 +13,17 @@ from anndata import AnnData
 from .._core.access import Data, column_of, in_memory
 from .._core.counts import Block, Source, open_source
 from .._core.files import StrPath
-from .._core.log import silenced
+from .._core.log import logger, silenced
 from .._core.observations import Observations
 from .._core.runner import Runner
 from .._genome.sites import Sites
 from .._genome.stored import StoredRegions
+from .._genome.whole import are_chosen, genome_logits
 from .._stats.multiplicity import qvalues, simes, two_sided
 from .design import Design, make_design, unit_widths
 from .model.closed_form import MARGIN
 from .model.cohort import Cohort
-from .model.global_level import genome_wide_shifts
+from .model.global_level import SHIFT_KNOTS, genome_wide_shifts
 from .model.reads import Counts
 from .model.settings import Parameters, Settings
 from .model.stretch import SiteResults, Stretch
@@ -169,6 +170,9 @@ def _shifts(source: Source, adata: AnnData, settings: Settings, runner: Runner) 
     """Return each sample's genome-wide shift, if it is asked for, from all features that have a location."""
     if not settings.adjust_global:
         return None
+    if are_chosen(adata) and (genome := genome_logits(adata, source.rows)) is not None:
+        logger.info("The features do not stand for the genome, so its level comes from obs['global_level'].")
+        return np.tile(genome - genome.mean(), (len(SHIFT_KNOTS), 1))
     located = column_of(adata.var, "chrom").notna() & column_of(adata.var, "start").notna()
     if located.sum() < LEAST_SITES_FOR_SHIFTS:
         raise ValueError(

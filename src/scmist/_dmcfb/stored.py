@@ -18,6 +18,7 @@ from .._core.observations import LOW_WEIGHT, Keys, Observations
 from .._core.results import FIT, Result, Stored, claim_slots, digest, write_result
 from .._core.text import listing
 from .._genome.sites import Sites
+from .._genome.whole import selection_caveat
 from .design import Design, in_order, make_design, unit_widths
 from .model.cohort import pair_signs
 from .model.settings import Parameters, Settings
@@ -102,7 +103,7 @@ def write_fit(adata: AnnData, key: str, design: Design, settings: Settings, fit:
         "n_tested": int(np.count_nonzero(~np.isnan(fit.pvalue))),
         "sites_digest": design.sites.fingerprint(),
         "fit_digest": digest(fit.arrays["z"], fit.arrays["logit"]),
-        "caveat": None if fit.parameters.replicated else NO_REPLICATES,
+        "caveat": selection_caveat(adata) if fit.parameters.replicated else NO_REPLICATES,
     }
     result = Result(
         record,
@@ -114,7 +115,7 @@ def write_fit(adata: AnnData, key: str, design: Design, settings: Settings, fit:
     write_result(adata, key, "dmcfb", result)
     if record["n_tested"] == 0:
         logger.warning("No site has reads in two groups of obs[%r], so nothing was tested.", record["groupby"])
-    elif record["caveat"]:
+    elif not fit.parameters.replicated:
         logger.warning(NO_REPLICATES)
     if len(noisy := observations.names[observations.rows[weights < LOW_WEIGHT]]):
         logger.warning(WEIGHED_DOWN, listing(noisy), f"{key}_weight")

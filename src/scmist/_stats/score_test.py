@@ -1,6 +1,7 @@
 """Sandwich variances, and small-sample references for studentised scores."""
 
 import numpy as np
+from scipy.special import betainc
 
 from .._core.jit import inlined
 from .multiplicity import signed_z, two_sided
@@ -36,6 +37,15 @@ def cluster_robust(
     df = expected * expected / (max(expected_squares, 0.0) + 1e-9)
     imbalance = max(concentration - 3 / n_taking_part, 0.0)
     return total, squares / (expected + 1e-9), df, pooled / max(pooled_df, 1e-9), imbalance
+
+
+def hotelling_tail(statistic: np.ndarray, df: np.ndarray, n: np.ndarray) -> np.ndarray:
+    """Return the p-value of a score of `df` terms that is scaled by its own `n` residuals.
+
+    None is below the chance that so many residuals all have the sign that suits them.
+    """
+    rest = np.maximum(n - df, 1)
+    return np.maximum(betainc(rest / 2, df / 2, (1 - statistic / (rest + df)).clip(0, 1)), 2 ** (1 - n)).clip(max=1)
 
 
 def normal_score(t: np.ndarray, df: np.ndarray) -> np.ndarray:

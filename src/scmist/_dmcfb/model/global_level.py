@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.special import logit
 
+from ..._stats.global_level import fit_shifts
 from .basis import Basis
 from .comparison import Responses
 from .reads import Counts, effective_counts, pooled_level, read_noise
@@ -13,7 +14,7 @@ SHIFT_KNOTS = np.array([-4.0, -2.0, 0.0, 2.0, 4.0])
 """Pooled logits at which a sample's genome-wide shift is estimated: a loss seldom takes as much from CpG islands."""
 STEADY_SHARE = 0.8
 """The share of sites, those where samples differ least beyond their shifts, from which the shifts are estimated."""
-N_ROUNDS = 8
+TOLERANCE = 0.003
 RESOLUTION = 8
 USUAL_DEPARTURE = 0.4
 """How many logits a sample lies from the others in a window without any change."""
@@ -24,23 +25,23 @@ def genome_wide_shifts(sample: Counts, settings: Settings) -> np.ndarray:
     basis = Basis.along(sample.gaps, RESOLUTION, settings.max_gap)
     methylated, total = effective_counts(sample.methylated, sample.total, *read_noise(sample, settings.overdispersion))
     weights = _weights(pooled_level(methylated, total))
-    shifts, steady = np.zeros((len(SHIFT_KNOTS), total.shape[1])), np.ones(len(total), dtype=bool)
+    steady = np.ones(len(total), dtype=bool)
     # Ties each knot to its neighbours, which settles those at levels that few sites have.
     steps = np.diff(np.eye(len(SHIFT_KNOTS)), axis=0)
     penalty = 10 * steps.T @ steps + 1e-3 * np.eye(len(SHIFT_KNOTS))
     products = (weights[:, :, None] * weights[:, None, :]).reshape(len(weights), -1)
-    for _ in range(N_ROUNDS):
-        left = residuals(methylated, total, weights @ shifts)
+
+    def evaluate(shifts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        left = residuals(methylated, total, weights @ shifts.T)
         score, information, _ = left.only(steady)
-        precision = (information.T @ products).reshape(-1, *penalty.shape) + penalty
-        step = np.linalg.solve(precision, (score.T @ weights - shifts.T @ penalty)[..., None])[..., 0].T
-        shifts += np.clip(step, -1, 1)
-        shifts -= shifts.mean(axis=1, keepdims=True)
         windows = Responses.in_windows(left, basis)
         variance = windows.noise + (USUAL_DEPARTURE * windows.information) ** 2
         unrest = (windows.score**2 / (variance + 1e-300)).sum(axis=1) / np.maximum((variance > 0).sum(axis=1), 1)
-        steady = unrest <= np.quantile(unrest[unrest > 0], STEADY_SHARE) if unrest.any() else steady
-    return shifts
+        if unrest.any():
+            steady[:] = unrest <= np.quantile(unrest[unrest > 0], STEADY_SHARE)
+        return score.T @ weights, (information.T @ products).reshape(-1, *penalty.shape)
+
+    return fit_shifts(evaluate, penalty, np.ones(total.shape[1]), TOLERANCE)[0].T
 
 
 def shift_at(methylated: np.ndarray, total: np.ndarray, shifts: np.ndarray | None) -> np.ndarray | None:

@@ -14,9 +14,10 @@ referred to Hotelling's n Beta(k/2, (n − k)/2), which is χ² for many cells.
 from __future__ import annotations
 
 import numpy as np
-from scipy.special import betainc, chdtrc
+from scipy.special import chdtrc
 
 from ..._stats.multiplicity import cauchy_combination
+from ..._stats.score_test import hotelling_tail
 from .algebra import solve, times
 from .donors import INTERPOLATION, KNOTS
 from .entries import Entries
@@ -74,15 +75,6 @@ def _weights(question: Question, n_varying: np.ndarray) -> np.ndarray:
     n_shapes = np.minimum(question.nested + [N_SHAPES] * question.n_pulses, N_SHAPES)
     shares = shares * np.minimum(n_varying / (CELLS_FOR_A_SHAPE * n_shapes), 1) ** 4
     return shares / shares.sum(axis=1, keepdims=True)
-
-
-def hotelling_tail(statistic: np.ndarray, df: np.ndarray, n: np.ndarray) -> np.ndarray:
-    """Return the p-value of a score of `df` terms that is scaled by its own `n` residuals.
-
-    None is below the chance that so many residuals all have the sign that suits them.
-    """
-    rest = np.maximum(n - df, 1)
-    return np.maximum(betainc(rest / 2, df / 2, (1 - statistic / (rest + df)).clip(0, 1)), 2 ** (1 - n)).clip(max=1)
 
 
 def _effective_number(entries: Entries, weights: np.ndarray) -> np.ndarray:
