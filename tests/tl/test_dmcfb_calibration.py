@@ -203,6 +203,20 @@ def test_a_noisy_sample_is_weighed_down_and_named(monkeypatch, caplog):
     assert (sites["difference"] - truth).std() < 0.85 * (unweighted["difference"] - truth).std()
 
 
+def test_tumours_of_unequal_purity_keep_their_mean_difference():
+    changed, purity = np.arange(6000) % 300 < 25, np.r_[np.zeros(8), np.linspace(0.2, 0.95, 6)][:, None]
+    normal, tumour = expit(0.2 * smooth(14, 6000)), expit(2 * changed + smooth(14, 6000, seed=2))
+    levels = (1 - purity) * normal + purity * tumour
+    truth = levels[8:].mean(axis=0) - levels[:8].mean(axis=0)
+    assert sites_of(drawn(levels, [8, 6]))["difference"][changed].mean() > 0.8 * truth[changed].mean()
+
+
+def test_one_sample_against_one_finds_large_changes():
+    changed = np.arange(6000) % 300 < 25
+    adata = drawn(expit(0.3 * smooth(2, 6000) + 2 * np.outer([0, 1], changed)), [1, 1])
+    assert (sites_of(adata)["qvalue"][changed] < 0.05).mean() > 0.5
+
+
 @pytest.mark.parametrize("sizes", [[5, 3], [6, 2], [7, 1]])
 @pytest.mark.parametrize("cause", ["varies more", "differs"])
 def test_a_group_that_varies_more_or_differs_everywhere_has_no_bad_sample(sizes, cause):

@@ -366,3 +366,21 @@ def test_plates_are_named_unless_the_scan_knows_them(caplog, lost, options, warn
     demethylate(sites, lost * rng.random((6, 250)).repeat(40, axis=1)[plate])
     scan(sites, "pseudotime", **options)
     assert ("sample_key='plate'" in caplog.text) == warns
+
+
+def test_pvalues_are_uniform_among_donors_that_span_time():
+    sites = simulate_genome(400, 20_000, coverage=0.1, changing=0)
+    sites.obs["donor"] = pd.Categorical(np.arange(400) % 3)
+    scan(sites, "pseudotime", sample_key="donor")
+    assert 0.02 < (scmist.get.dmr_table(sites)["pvalue"] < 0.05).mean() < 0.1
+
+
+def test_donors_that_hardly_overlap_in_time_are_reversed_too():
+    sites = simulate_genome(300, 5000, coverage=0.1)
+    sites.obs["donor"] = pd.qcut(sites.obs["pseudotime"], 5, labels=False).astype("category")
+    scan(sites, "pseudotime", sample_key="donor")
+    assert min(sites.uns["scan_record"]["n_reversals"]) > 0
+
+
+def test_ordinary_regions_are_not_variable_among_many_deep_cells():
+    assert len(scan(simulate_genome(1000, 6000, coverage=0.4, effect=(0, 0)))) <= 2

@@ -38,7 +38,10 @@ NO_REPLICATES = (
     "No group has replicates, so the variation between samples of a group is assumed and not measured. "
     "The p-values and intervals compare these samples, and leave out how other samples of each group would differ."
 )
-WEIGHED_DOWN = "Some samples vary far more than the others of their group, and were weighed down: %s. See obs[%r]."
+WEIGHED_DOWN = (
+    "Some samples vary far more than the others of their group, and were weighed down: %s. See obs[%r]. Levels and "
+    "differences describe the others. Among tumours, such a sample may be the purest."
+)
 ARRAYS = ("logit", "logit_sd", "contrast_sd", "z", "log10_qvalue", "null")
 
 
@@ -86,7 +89,7 @@ def write_fit(adata: AnnData, key: str, design: Design, settings: Settings, fit:
     observations = design.observations
     status = fit.status(len(groups.labels))
     # A group that varies more weighs less as a whole, which is the fault of none of its samples.
-    usual = pd.Series(fit.weights).groupby(design.cohort.groups).transform("quantile", interpolation="higher")
+    usual = pd.Series(fit.weights).groupby(design.cohort.groups).transform("max")
     weights = np.minimum(fit.weights / usual.to_numpy(), 1)
     record = observations.as_record() | {
         "groupby": ":".join(formula.tested),

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
 from .._core.access import Data
 from .._core.counts import Block, Source, open_source
@@ -97,17 +98,20 @@ def _test(found: np.ndarray, contrast: Contrast) -> tuple[np.ndarray, np.ndarray
     """Return the regions in the real design of one contrast, with their p-values and q-values.
 
     The real design and its reversals compete for each window, as knockoffs do (Gimenez and Zou 2019). A shared trend
-    is won by the real one, and the donors' own trends by each alike. No shuffle would count those.
+    is won by the real one, and the donors' own trends by each alike. No shuffle would count those. A region that
+    a reversal wins has a q-value of 1.
     """
     is_shuffle = (found["design"] > 0) & (found["design"] <= contrast.n_shuffles)
     shuffled = _without_overlaps(found[is_shuffle], found["design"][is_shuffle])
     winners = _without_overlaps(found[~is_shuffle], 0)
-    real, reversals = winners[winners["design"] == 0], winners[winners["design"] > 0]
-    pvalue, qvalue = against_null(real["score"], shuffled["score"].repeat(shuffled["count"]), contrast.n_shuffles)
+    won, reversals = winners[winners["design"] == 0], winners[winners["design"] > 0]
+    real, by_chance = _without_overlaps(found[found["design"] == 0], 0), shuffled["score"].repeat(shuffled["count"])
+    qvalue = against_null(won["score"], by_chance, contrast.n_shuffles)[1]
     if contrast.n_reversals:
         null_scores = reversals["score"].repeat(reversals["count"])
-        qvalue = np.maximum(qvalue, against_null(real["score"], null_scores, contrast.n_reversals)[1])
-    return real, pvalue, qvalue
+        qvalue = np.maximum(qvalue, against_null(won["score"], null_scores, contrast.n_reversals)[1])
+    qvalue = pd.Series(qvalue, won["first"]).reindex(real["first"], fill_value=1.0).to_numpy()
+    return real, against_null(real["score"], by_chance, contrast.n_shuffles)[0], qvalue
 
 
 def _warn_of_few_nulls(design: Design, contrasts: list[Contrast], n_null: int) -> None:

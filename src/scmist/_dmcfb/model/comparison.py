@@ -67,6 +67,11 @@ class Responses(NamedTuple):
         typical = sums(weight[:, None] * np.column_stack([level * (1 - level), 1 - 2 * level]))
         return cls(sums(score), summed, summed, *typical.T / (summed.sum(axis=1) + 1e-300))
 
+    def by_nearness(self, residuals: Residuals, basis: Basis) -> "Responses":
+        """Weigh down, in windows, the samples whose reads lie further from the site than the others'."""
+        nearness = np.clip(basis.window_sums(residuals.information, power=2) / (self.noise + 1e-300), 1e-2, 1)
+        return self._replace(noise=self.noise / np.square(np.square(nearness)))
+
     def in_domains(self, basis: Basis) -> "Responses":
         """Sum the windows of the knot intervals' middles over each one's wide surroundings."""
         middles = basis.middles()[0]

@@ -59,10 +59,11 @@ class SpreadPrior(NamedTuple):
         in_band = np.searchsorted(BANDS, comparison.variability) == np.arange(len(BANDS) + 1)[:, None]
         priors = [fit_scaled_f(spread[:, at], freedom[:, at], chances[..., at] * usable[:, at]) for at in in_band]
         scale, df = np.stack(priors, axis=2)
+        scale[1] = scale.max(axis=0)  # Else the second kind could become that of places where all agree by chance.
         # Without any replicates the model's variance is an assumption, and no estimate with an error of its own.
         df[..., ~usable.any(axis=1)] = PRIOR_DFS[-1]
         tails = [[_tail_df(comparison.residual[at], comparison.freedom[at])] for at in in_band]
-        return cls(kinds, scale, df, np.array(tails))
+        return cls(kinds if usable.any() else kinds._replace(log_odds=-np.inf), scale, df, np.array(tails))
 
     def chance_variable(self, evidence: Comparison) -> np.ndarray:
         """Return each place's probability of being of the variable kind, by its residuals."""

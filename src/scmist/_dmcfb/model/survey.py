@@ -19,6 +19,8 @@ from .residuals import Residuals, residuals
 from .settings import Parameters, Settings
 from .spread import SpreadPrior, has_replicates
 
+OUTLYING = 4.0
+"""A sample with twice the standard deviation of its group's median one is an outlier."""
 N_ROUNDS = 4
 """Rounds of weighting by the last estimate. Each round's estimate is consistent, and later ones only more precise."""
 ASSUMED_SCALE = 0.4
@@ -146,14 +148,20 @@ def _variation(windows: Responses, cohort: Cohort) -> _Variation:
 
 
 def _weights(windows: Responses, cohort: Cohort, sharing: float, variance: float) -> np.ndarray:
-    """Weigh down the samples that are like no other. One that makes a group by itself may be so for that reason."""
+    """Weigh down the samples that are like no other. One that makes a group by itself may be so for that reason.
+
+    Short of outliers, a group's samples weigh alike. Else the purest tumours, which are the least like any other,
+    would count least, and their group's level would be that of its most diluted ones.
+    """
     score, information, noise = windows[:3]
     scale = 1 / np.sqrt(sharing * noise + AVERAGED_VARIANCE * variance * information**2 + 1e-100)
     root, shift = information * scale, score * scale
     residual = shift - root * ((root * shift).sum(axis=1) / ((root**2).sum(axis=1) + 1e-100))[:, None]
-    return np.where(
+    own = np.where(
         np.bincount(cohort.groups)[cohort.groups] > 1, 1 / unshared_variances(residual, root, cohort.subjects), 1
     )
+    usual = np.array([np.quantile(own[cohort.groups == g], 0.5, method="higher") for g in cohort.groups])
+    return np.where(own * OUTLYING < usual, own, usual)
 
 
 def _group_scale(windows: Comparison, cohort: Cohort) -> float:

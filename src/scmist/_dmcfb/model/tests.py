@@ -54,9 +54,10 @@ def site_tests(
     apart, runs = own_effects(sites.estimate, sites.variance, sites.df, basis)
     own = np.isin(np.arange(len(testable)), apart)
 
-    responses = Responses.in_windows(residuals.only(~own), basis)
+    shared = residuals.only(~own)
+    responses = Responses.in_windows(shared, basis)
     variable = priors[1].chance_in_domain(regress(responses.in_domains(basis))).repeat(basis.middles()[1])
-    in_windows = regress(responses)
+    in_windows = regress(responses.by_nearness(shared, basis))
     windows = priors[1].moderate(in_windows, variable)
     z = within_edges(windows.z(), windows.estimate, sites.estimate, sites.variance, basis)
     estimate, spread, determined = windows.estimate, windows.spread, np.isfinite(windows.variance)

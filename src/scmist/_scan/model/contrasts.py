@@ -14,8 +14,6 @@ DIFFERENCE_SD = 0.3
 """The prior spread of a difference between groups."""
 N_STAGES = 5
 """A change along time is reported between the highest and the lowest of this many stages of equally many cells."""
-MIN_WITHIN = 0.1
-"""The share of the design's variance that lies within donors, from which their own trends could pass for it."""
 N_NULL = 31
 """The null designs that let a lone region reach q < 0.05. With the real one, they fill the processor's vectors."""
 
@@ -84,7 +82,9 @@ def compare(
 
     shuffles = distinct_designs(real, lambda: like_real(shuffled_columns(real, donor, rng)), weight, n_null)
     reversals = []
-    if donor.any() and weight @ (real - donor_means(real, donor)[donor])[:, 0] ** 2 > MIN_WITHIN * spread[0]:
+    # Along time, a donor's own trend can pass for the design however little donors overlap.
+    is_nested = basis.shape[1] == 1 and np.allclose(basis, donor_means(basis, donor)[donor])
+    if donor.any() and not is_nested:
         reversals = distinct_designs(real, lambda: like_real(reversed_columns(real, donor, rng)), weight, N_NULL)
         if not reversals:  # One donor holds nearly all of the design. The others must still bear it out.
             is_main = donor == np.bincount(donor, weight * real[:, 0] ** 2).argmax()
