@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit, stdtr
 
+from ..._core.jit import kernel
 from ..._stats.global_level import SIGNIFICANT, drift, smoothed
 from ..._stats.residuals import outliers, stand_out
 from .algebra import Stack
@@ -148,7 +149,13 @@ class Sample(Residuals):
 
 def _dense(entries: Entries, layout: Layout, *values: np.ndarray) -> np.ndarray:
     dense = np.zeros((len(values), len(entries), len(layout.order)), np.float32)
-    at = np.repeat(np.arange(len(entries)) * len(layout.order), entries.counts) + layout.order[entries.cell]
-    for row, own in zip(dense, values, strict=True):
-        row.ravel()[at] = own
+    for out, own in zip(dense, values, strict=True):
+        _unpack(entries.bounds, entries.cell, layout.order.astype(np.uint32), own, out)
     return dense
+
+
+@kernel
+def _unpack(bounds: np.ndarray, cell: np.ndarray, order: np.ndarray, values: np.ndarray, out: np.ndarray) -> None:
+    for f in range(len(bounds)):
+        for j in range(np.uint64(bounds[f, 0]), np.uint64(bounds[f, -1])):
+            out[f, order[cell[j]]] = values[j]

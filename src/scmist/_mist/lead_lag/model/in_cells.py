@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit
 
+from ...._core.jit import kernel
 from ...model.basis import Basis
 from ...model.clock import Clock
 from ...model.coverage import balanced_steps, time_points
@@ -87,12 +88,17 @@ def _has_two_steps(time: np.ndarray, level: np.ndarray, weight: np.ndarray, swit
     return by_two - np.maximum(by_one, by_own) > TWO_STEPS
 
 
+@kernel
 def _clock_sums(score: np.ndarray, information: np.ndarray, pace: np.ndarray) -> np.ndarray:
     """Return (3, 3, cells): sums over features of score, information and score², times the powers of `pace`."""
-    powers = np.ones(pace.shape, np.float32), pace, pace**2
-    return np.array(
-        [[np.einsum("fi,fi->i", x, p) for p in powers] for x in (score, information, score**2)], dtype=float
-    )
+    sums = np.zeros((3, 3, pace.shape[1]))
+    for f in range(len(pace)):
+        for k, values in enumerate((score[f], information[f], score[f] * score[f])):
+            for i in range(len(values)):
+                sums[k, 0, i] += values[i]
+                sums[k, 1, i] += values[i] * pace[f, i]
+                sums[k, 2, i] += values[i] * pace[f, i] * pace[f, i]
+    return sums
 
 
 def clock_noise(sums: np.ndarray) -> tuple[float, float]:
