@@ -211,6 +211,12 @@ def test_tumours_of_unequal_purity_keep_their_mean_difference():
     assert sites_of(drawn(levels, [8, 6]))["difference"][changed].mean() > 0.8 * truth[changed].mean()
 
 
+def test_a_sample_beside_two_near_twins_is_no_outlier():
+    adata = drawn(expit(0.7 * smooth(4, 6000)[[0, 0, 1, 2, 2, 3]] + 0.2 * smooth(6, 6000, seed=2)), [3, 3])
+    assert (sites_of(adata)["qvalue"] < 0.05).mean() < 0.02
+    assert (adata.obs["dmcfb_status"] == "ok").all()
+
+
 def test_one_sample_against_one_finds_large_changes():
     changed = np.arange(6000) % 300 < 25
     adata = drawn(expit(0.3 * smooth(2, 6000) + 2 * np.outer([0, 1], changed)), [1, 1])

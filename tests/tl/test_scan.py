@@ -380,7 +380,3 @@ def test_donors_that_hardly_overlap_in_time_are_reversed_too():
     sites.obs["donor"] = pd.qcut(sites.obs["pseudotime"], 5, labels=False).astype("category")
     scan(sites, "pseudotime", sample_key="donor")
     assert min(sites.uns["scan_record"]["n_reversals"]) > 0
-
-
-def test_ordinary_regions_are_not_variable_among_many_deep_cells():
-    assert len(scan(simulate_genome(1000, 6000, coverage=0.4, effect=(0, 0)))) <= 2

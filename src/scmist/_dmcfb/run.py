@@ -170,17 +170,22 @@ def _shifts(source: Source, adata: AnnData, settings: Settings, runner: Runner) 
     """Return each sample's genome-wide shift, if it is asked for, from all features that have a location."""
     if not settings.adjust_global:
         return None
-    if are_chosen(adata) and (genome := genome_logits(adata, source.rows)) is not None:
-        logger.info("The features do not stand for the genome, so its level comes from obs['global_level'].")
-        return np.tile(genome - genome.mean(), (len(SHIFT_KNOTS), 1))
+    genome = genome_logits(adata, source.rows) if are_chosen(adata) else None
     located = column_of(adata.var, "chrom").notna() & column_of(adata.var, "start").notna()
-    if located.sum() < LEAST_SITES_FOR_SHIFTS:
+    if located.sum() >= LEAST_SITES_FOR_SHIFTS:
+        sites = Sites.of(adata, located.to_numpy())
+        shifts = genome_wide_shifts(_sample(source, sites, _gaps(adata, sites), runner), settings)
+        own = shifts.mean(axis=0)
+        # The shifts of chosen regions stand only if the genome goes at least half as far.
+        if genome is None or 2 * own @ (genome - genome.mean()) > own @ own:
+            return shifts
+    if genome is None:
         raise ValueError(
             f"adjust_global needs {LEAST_SITES_FOR_SHIFTS} features or more to estimate a genome-wide level, and the "
             f"data has {located.sum()}. Keep all features, and choose those to test with mask_var."
         )
-    sites = Sites.of(adata, located.to_numpy())
-    return genome_wide_shifts(_sample(source, sites, _gaps(adata, sites), runner), settings)
+    logger.info("The features do not stand for the genome, so its level comes from obs['global_level'].")
+    return np.tile(genome - genome.mean(), (len(SHIFT_KNOTS), 1))
 
 
 def _refuse_large_blocks(parameters: Parameters, cohort: Cohort) -> None:

@@ -22,6 +22,8 @@ DOMAIN_REACH = 20
 """Knot intervals to each side that tell whether a site lies in a variable domain: ten windows in all."""
 RIDGE = 1e-9
 """Keeps the regression solvable where a group has no reads, as a share of the total weight."""
+AS_NEAR = 0.8
+"""By chance, a sample's reads often lie only this much as near to a site as all samples' do."""
 
 
 class Responses(NamedTuple):
@@ -69,8 +71,8 @@ class Responses(NamedTuple):
 
     def by_nearness(self, residuals: Residuals, basis: Basis) -> "Responses":
         """Weigh down, in windows, the samples whose reads lie further from the site than the others'."""
-        nearness = np.clip(basis.window_sums(residuals.information, power=2) / (self.noise + 1e-300), 1e-2, 1)
-        return self._replace(noise=self.noise / np.square(np.square(nearness)))
+        nearness = basis.window_sums(residuals.information, power=2) / (AS_NEAR * self.noise + 1e-300)
+        return self._replace(noise=self.noise / np.square(np.square(nearness.clip(1e-2, 1))))
 
     def in_domains(self, basis: Basis) -> "Responses":
         """Sum the windows of the knot intervals' middles over each one's wide surroundings."""

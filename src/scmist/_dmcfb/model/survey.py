@@ -160,6 +160,8 @@ def _weights(windows: Responses, cohort: Cohort, sharing: float, variance: float
     own = np.where(
         np.bincount(cohort.groups)[cohort.groups] > 1, 1 / unshared_variances(residual, root, cohort.subjects), 1
     )
+    if cohort.groups.any():  # Beside near twins, a usual sample would seem an outlier, but not to the other groups.
+        own = np.maximum(own, 1 / unshared_variances(residual, root, cohort.groups))
     usual = np.array([np.quantile(own[cohort.groups == g], 0.5, method="higher") for g in cohort.groups])
     return np.where(own * OUTLYING < usual, own, usual)
 

@@ -22,6 +22,9 @@ from .mode import Mode
 from .pilot import rough_fit
 from .regression import Frame, Regression
 
+AGREEMENT = 1.8
+"""The factor within which the bias of depth between cells must match the one within them."""
+
 
 def plain_curves(cells: Cells, spline: Basis, boundaries: np.ndarray) -> Curves:
     """Return the curves of the default model, in which each donor has a level of its own, but no shape."""
@@ -118,7 +121,7 @@ class Sample(Residuals):
         As in Heckman's correction, the shift is a cell's mean excess of calls times the slope of levels on that
         excess. The slope comes from within cells, since poor libraries or S phase move a cell's depth and level
         together at any time. None unless that slope is significant, the shift goes with the design, and cells at one
-        time differ in its direction. They don't where calls are many because CpGs are dense.
+        time differ by about as much. They don't where calls are many because CpGs are dense.
         """
         if not self.calls.any():
             return None
@@ -135,10 +138,11 @@ class Sample(Residuals):
         x = np.log1p(depth.clip(*np.quantile(depth, [0.01, 0.99])), dtype=float)
         bias = gradients.sum() / information * smoothed(np.vander(x - x.mean(), 3), selected, weights)
         seen = bias - smoothed(trend_design(cells), bias, weights)
-        if not drift(bias, weights, trend_design(cells)) or (self.score @ seen).sum() <= 0:
+        score, information = self.score @ seen, self.information @ seen**2
+        is_borne_out = information.sum() / AGREEMENT < score.sum() < information.sum() * AGREEMENT
+        if not (is_borne_out and drift(bias, weights, trend_design(cells))):
             return None
-        information = self.information @ seen**2
-        return bias - bias.mean(), loading_sd(self.score @ seen - information, information)
+        return bias - bias.mean(), loading_sd(score - information, information)
 
     def _shift(self) -> np.ndarray:
         return self.score.sum(axis=0) / (self.information.sum(axis=0) + 1e-30)

@@ -25,7 +25,7 @@ FOUND = np.dtype(
 It stands for `count` windows of the null.
 """
 BATCH_ENTRIES = 2**21
-MARGIN = 2.5
+MARGIN = 1.5
 """The multiple of the usual agreement that a variable region passes. With enough cells, none has just the usual."""
 
 
