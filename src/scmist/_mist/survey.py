@@ -36,6 +36,7 @@ N_FEATURES_FOR_LEVEL = 2000
 N_FEATURES_FOR_RESIDUALS, MAX_RESIDUALS = 200, 2**24
 """The same for its residuals, as far as the memory for them goes."""
 N_FEATURES_FOR_STRANGERS, N_ROUNDS_FOR_STRANGERS = 1000, 12
+N_ROUNDS_FOR_NOISE = 3
 
 
 @dataclass(frozen=True)
@@ -94,8 +95,7 @@ def survey(
         known = np.hstack([trend_design(cells), cells.covariates])
         warn_of_clusters(adata, design.observations, lambda labelings: design_effects(left, known, labelings))
     if residuals is not None and is_default:
-        own_rho, weight = residuals.own_rho()
-        design = replace(design, cells=replace(cells, own_rho=own_rho if own_rho.any() else None))
+        design, weight = _with_own_rho(source, sample, design, residuals, runner)
         if not settings.adjust_global and (bias := residuals.depth_bias(cells)):
             shift = Shift.for_all(*bias)
             logger.log(
@@ -124,6 +124,23 @@ def survey(
         least = max(NOTABLE_DRIFT, 3 / np.sqrt(min(adata.n_vars, N_FEATURES_FOR_LEVEL)))
         _warn_of_drift(level, sums[1], cells, least)
     return Survey(design, shift, weight)
+
+
+def _with_own_rho(
+    source: Source, sample: np.ndarray, design: Design, residuals: Sample | None, runner: Runner
+) -> tuple[Design, np.ndarray]:
+    """Give noisy cells a dispersion of their own, and return the share of its weight that each cell keeps.
+
+    Many noisy cells raise their stage's ρ, and so hide some of their kind. Those stand out once the rest are known.
+    """
+    rho, weight = np.zeros(len(design.observations)), np.ones(len(design.observations))
+    for step in range(N_ROUNDS_FOR_NOISE):
+        residuals = _residuals(source, sample, design, runner) if step else residuals
+        if residuals is None or not (more := residuals.own_rho())[0].any():
+            break
+        rho, weight = rho + (1 - rho) * more[0], weight * more[1]
+        design = replace(design, cells=replace(design.cells, own_rho=rho))
+    return design, weight
 
 
 def check_values(source: Source, names: pd.Index, columns: np.ndarray, runner: Runner) -> None:
