@@ -12,6 +12,7 @@ from typing import Any
 
 import anndata
 import h5py
+import numpy as np
 import zarr
 from anndata import AnnData
 from anndata.io import read_elem
@@ -101,10 +102,18 @@ def _lazy_anndata(
     with anndata.settings.override(check_uniqueness=False):
         return AnnData(
             **along_features(group),
-            **{place: read_elem(group[place]) for place in ("obs", "obsm", "obsp", "varp", "uns") if place in group},
+            **{place: read_elem(group[place]) for place in ("obs", "obsm", "obsp", "varp") if place in group},
+            uns=_copyable(read_elem(group["uns"])) if "uns" in group else None,
             layers={name: on_disk(group["layers"][name]) for name in group.get("layers", ())},
             raw=along_features(group["raw"]) if "raw/var" in group else None,
         )
+
+
+def _copyable(value: Any) -> Any:
+    """Turn zarr's arrays of text into arrays of objects. Early versions of numpy 2 crash when they deep-copy them."""
+    if isinstance(value, dict):
+        return {name: _copyable(entry) for name, entry in value.items()}
+    return value.astype(object) if isinstance(value, np.ndarray) and value.dtype.kind == "T" else value
 
 
 def write_new(data: Data, path: StrPath, *, command: str | None = None) -> None:
