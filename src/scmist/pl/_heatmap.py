@@ -56,7 +56,7 @@ def heatmap(
     max_qvalue
         Rows with a larger q-value are counted, and named in grey: the top of a ranking shows a pattern even in noise.
     annotations
-        Footer of `obs` to draw above: each category's share of a column's cells or samples, or a number's mean.
+        Columns of `obs` to draw above: each category's share of a column's cells or samples, or a number's mean.
     center
         Subtract each feature's mean, to show small changes. After `adjust_global`, show those beyond the genome's.
     ax

@@ -66,7 +66,7 @@ def locus(
     max_bins
         A window of more sites than this is drawn in at most this many bins, without bands. None draws every site.
     key
-        The `key_added` of the result. By default ``"dmcfb"``, or else the only one.
+        The `key_added` of the result. By default ``"dmcfb"``, ``"scan"``, or else the only one.
     ax
         The axes to draw on. By default a new figure is made.
 
