@@ -14,7 +14,7 @@ from anndata import AnnData
 from .._core.access import in_memory, modality_of
 from .._core.counts import METHYLATED, PROVENANCE, TOTAL, has_counts
 from .._core.matrices import is_sparse
-from .._core.results import RECORD, records_of, slots_of
+from .._core.results import RECORD, records_of, result_names
 from .._core.stores import open_lazily
 from .._core.text import listing
 from .._genome.sites import Sites, located
@@ -68,7 +68,7 @@ class Plate:
             sites.refuse_repeats(adata)  # As under two spellings of a chromosome.
         results = records_of(adata.uns)
         known = {*PROVENANCE, *results, *(key + RECORD for key in results)}
-        layers = {None, METHYLATED, TOTAL, *(x for record in results.values() for x in slots_of(record)["layers"])}
+        layers = {None, METHYLATED, TOTAL, *result_names(adata, "layers")}
         return cls(
             source,
             modality,
@@ -108,7 +108,7 @@ def _holds_sites(adata: AnnData) -> bool:
 def own_columns(adata: AnnData, axis: str) -> pd.DataFrame:
     """Return `obs` or `var` without results, and without the metrics that other plates would change."""
     table = in_memory(getattr(adata, axis))
-    results = {name for record in records_of(adata.uns).values() for name in slots_of(record)[axis]}
+    results = set(result_names(adata, axis))
     metrics = QC_COLUMNS if axis == "var" else ("missing_fraction",)
     # scanpy records its clusterings under their column's name, and cluster 0 of one plate is not that of another.
     results |= {key for key, entry in adata.uns.items() if isinstance(entry, dict) and "params" in entry}

@@ -12,6 +12,7 @@ from anndata import AnnData, settings
 
 from .._core.access import Data
 from .._core.counts import new_counts
+from .._core.docs import shared_arguments
 from .._core.files import StrPath
 from .._core.log import logger
 from .._core.runner import Runner
@@ -28,6 +29,7 @@ from .sites import have_same_sites, sites_in_memory, spill_plates
 from .tables import joined_obs
 
 
+@shared_arguments
 def concat(
     plates: "Iterable[Data | StrPath] | Mapping[str, Data | StrPath]",
     *,
@@ -59,10 +61,6 @@ def concat(
         Whether `store` may replace results, annotations or one of the plates.
     scratch
         A folder for temporary files. With `store`, the largest of them lies beside that.
-    n_jobs
-        The number of threads. By default, one for each core.
-    progress
-        Whether to show a progress bar.
 
     Returns
     -------

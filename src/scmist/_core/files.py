@@ -150,6 +150,11 @@ def is_zarr(path: Path) -> bool:
     return (path / "zarr.json").exists() or (path / ".zgroup").exists()
 
 
+def is_vacant(path: Path) -> bool:
+    """Whether there is nothing to lose at `path`: no file, an empty one, or an empty folder."""
+    return not path.exists() or (not any(path.iterdir()) if path.is_dir() else path.stat().st_size == 0)
+
+
 def files_in(folder: Path) -> Iterator[Path]:
     """Yield the files of a zarr store, also behind symbolic links."""
     for entry in folder.iterdir():

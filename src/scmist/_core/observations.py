@@ -15,7 +15,7 @@ from .columns import groups_of, subjects_of, variable_of
 from .design import Variable
 from .fates import Key, as_probabilities, by_lineage, read_fates, time_along_fates
 from .log import logger
-from .results import records_of, slots_of
+from .results import result_names
 from .text import listing
 from .times import stage_times, times_of
 
@@ -184,16 +184,18 @@ def warn_of_clusters(
 ) -> None:
     """Name the columns of labels that a fit was not told of, and by which its residuals cluster."""
     keys, donor, labelings = observations.keys, observations.donor_codes, {}
-    results = [name for record in records_of(adata.uns).values() for name in slots_of(record)["obs"]]
+    results = result_names(adata, "obs")
     told = [keys.pseudotime_key, keys.groupby, keys.lineage_key, keys.sample_key, *keys.covariates, *results]
     for name in (name for name in adata.obs.columns.drop_duplicates(keep=False) if name not in told):
         values = column_of(adata.obs, name)
         labels = values.map(repr, na_action="ignore") if values.dtype == object else values.astype(object)
         codes = labels.iloc[observations.rows].factorize()[0]
         n_labels = codes.max() + 1
+        if not 2 <= n_labels <= len(codes) / MIN_CLUSTER:
+            continue
         # Donors are the replicates, so what lies within them is allowed for.
         is_nested = donor is not None and len(np.unique(donor * (n_labels + 1) + codes)) <= n_labels + (codes < 0).any()
-        if 2 <= n_labels <= len(codes) / MIN_CLUSTER and not is_nested:
+        if not is_nested:
             labelings[name] = codes
     effects = pd.Series(design_effects(list(labelings.values())) if labelings else [], list(labelings), dtype=float)
     if len(found := effects[effects > 1].sort_values(ascending=False, kind="stable")):

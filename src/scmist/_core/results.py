@@ -64,6 +64,11 @@ def slots_of(record: Mapping[str, Any]) -> dict[str, list[str]]:
     return {place: list(plain(record["slots"].get(place, ()))) for place in PLACES}
 
 
+def result_names(adata: AnnData, place: str) -> list[str]:
+    """Return the names that all results together hold in one place."""
+    return [name for record in records_of(adata.uns).values() for name in slots_of(record)[place]]
+
+
 def is_storable(name: object) -> bool:
     """Whether HDF5 and zarr take this as the name of an element."""
     return isinstance(name, str) and name not in ("", ".", "..") and not (set(name) & set("/\\") or name[:2] == "__")

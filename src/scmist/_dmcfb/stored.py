@@ -90,7 +90,7 @@ def write_fit(adata: AnnData, key: str, design: Design, settings: Settings, fit:
     status = fit.status(len(groups.labels))
     # A group that varies more weighs less as a whole, which is the fault of none of its samples.
     usual = pd.Series(fit.weights).groupby(design.cohort.groups).transform("max")
-    weights = np.minimum(fit.weights / usual.to_numpy(), 1)
+    weights = fit.weights / usual.to_numpy()
     record = observations.as_record() | {
         "groupby": ":".join(formula.tested),
         "groups": groups.labels,

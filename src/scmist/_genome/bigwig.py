@@ -19,8 +19,10 @@ def write_bigwig(path: Path, sizes: Mapping[str, int], intervals: pd.DataFrame, 
     chrom = intervals["chrom"].cat
     counts = np.bincount(chrom.codes, minlength=len(chrom.categories))
     names = chain.from_iterable(map(repeat, chrom.categories.tolist(), counts.tolist()))
-    # Memory views hand out Python numbers one at a time, with no list of millions.
-    columns = [np.ascontiguousarray(column).data for column in (intervals["start"], intervals["end"], values)]
+    # Memory views hand out Python numbers one at a time, with no list of millions. They refuse numbers that spell out
+    # their byte order, as zarr's do.
+    start, end = (intervals[side].to_numpy(np.int64).view(np.int64) for side in ("start", "end"))
+    columns = [np.ascontiguousarray(column).data for column in (start, end, values)]
     try:
         pybigtools.open(str(path), "w").write(dict(sizes), zip(names, *columns, strict=True))
     except (KeyboardInterrupt, SystemExit, TypeError, NotImplementedError):

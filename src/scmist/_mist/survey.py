@@ -90,9 +90,10 @@ def survey(
         )
 
     cells, shift, weight = design.cells, None, np.ones(len(design.observations))
+    trends = trend_design(cells)
     if residuals is not None:
         left = residuals.standardised(beyond_level=settings.adjust_global)
-        known = np.hstack([trend_design(cells), cells.covariates])
+        known = np.hstack([trends, cells.covariates])
         warn_of_clusters(adata, design.observations, lambda labelings: design_effects(left, known, labelings))
     if residuals is not None and is_default:
         design, weight = _with_own_rho(source, sample, design, residuals, runner)
@@ -105,8 +106,7 @@ def survey(
                 np.ptp(bias[0]),
             )
 
-    genome, trends = genome_logits(adata, design.observations.rows), trend_design(cells)
-    level = None
+    genome, level = genome_logits(adata, design.observations.rows), None
     if genome is None or (residuals is not None and not are_chosen(adata)):
         level = rough_shift(sums) - (0 if shift is None else shift.mean)
         if settings.adjust_global:
@@ -118,11 +118,11 @@ def survey(
             logger.info("The features do not stand for the genome, so its level comes from obs['global_level'].")
             shift = Shift.for_all(genome_shift(sums, genome, trends), global_level.GENOME_LOADING_SD)
         else:
-            _warn_of_drift(genome, sums[2], cells, NOTABLE_DRIFT)
+            _warn_of_drift(genome, sums[2], cells, trends, NOTABLE_DRIFT)
     elif level is not None and not settings.adjust_global and adata.n_vars >= MIN_FEATURES:
         # Among few features, some that change can move the mean.
         least = max(NOTABLE_DRIFT, 3 / np.sqrt(min(adata.n_vars, N_FEATURES_FOR_LEVEL)))
-        _warn_of_drift(level, sums[1], cells, least)
+        _warn_of_drift(level, sums[1], cells, trends, least)
     return Survey(design, shift, weight)
 
 
@@ -176,8 +176,7 @@ def _residual_block(block: Block, curves: Curves) -> Sample | None:
     return Sample.fitted(entries, curves) if len(entries) else None
 
 
-def _warn_of_drift(shift: np.ndarray, weights: np.ndarray, cells: Cells, least: float) -> None:
-    design = trend_design(cells)
+def _warn_of_drift(shift: np.ndarray, weights: np.ndarray, cells: Cells, design: np.ndarray, least: float) -> None:
     size = max(drift(shift, weights * (cells.group == group), design) for group in np.unique(cells.group[weights > 0]))
     if size > least:
         logger.warning(

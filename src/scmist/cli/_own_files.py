@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from .._core.files import is_vacant
 from .._core.stores import is_output_of
 
 _LOCATION = ("chrom", "start", "end")
@@ -29,7 +30,7 @@ def software(command: str) -> str:
 
 def is_replaceable(path: Path, command: str) -> bool:
     """Whether there is nothing at `path`, or else what `command` writes there."""
-    if not path.exists() or (not any(path.iterdir()) if path.is_dir() else path.stat().st_size == 0):
+    if is_vacant(path):
         return True
     if path.is_dir() or path.suffix not in (".tsv", ".bed", ".png"):
         return is_output_of(path, command)

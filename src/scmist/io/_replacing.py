@@ -9,7 +9,7 @@ import h5py
 import zarr
 
 from .._core.counts import METHYLATED, PROVENANCE, TOTAL
-from .._core.files import StrPath, is_zarr, prepare_target
+from .._core.files import StrPath, is_vacant, is_zarr, prepare_target
 from .._core.text import listing
 from ._controls import NONCONVERSION
 
@@ -29,7 +29,7 @@ def check_store(store: StrPath, obs: Iterable[str], var: Iterable[str], *, overw
 
 def refuse_replacing_work(path: Path, obs: Iterable[str], var: Iterable[str]) -> None:
     """Refuse to replace anything but bare counts, by counts that come with these columns in `obs` and `var`."""
-    if not path.exists() or (not any(path.iterdir()) if path.is_dir() else path.stat().st_size == 0):
+    if is_vacant(path):
         return
     lost = ["no methylation counts"]
     columns = {"obs": {*_OBS, *obs}, "var": {*_VAR, *var}}

@@ -145,10 +145,7 @@ def _write(
     known = ~np.isnan(values)
     if not known.any():
         return None
-    # zarr's numbers spell out their byte order, which the writer does not take.
-    places = intervals[known]
-    places = places.assign(**{side: places[side].to_numpy(np.int64).view(np.int64) for side in ("start", "end")})
-    write_bigwig(draft, sizes, places, values[known])
+    write_bigwig(draft, sizes, intervals[known], values[known])
     return str(folder / draft.name)
 
 

@@ -15,7 +15,7 @@ from .._core.counts import MAX_COUNT, METHYLATED, PROVENANCE, TOTAL, Block, new_
 from .._core.docs import shared_arguments
 from .._core.files import StrPath
 from .._core.log import logger
-from .._core.results import records_of, slots_of
+from .._core.results import result_names
 from .._core.runner import Runner
 from .._genome.sites import Sites, refuse_other_genome
 from .._genome.whole import LEVEL, sampled_level, with_origin
@@ -86,7 +86,7 @@ def count_regions(
         level = None if LEVEL in met.obs.columns else sampled_level(source, sites, runner)
     methylated, total = (_joined([(rows, sums[i]) for rows, sums in parts], len(var), met.n_obs) for i in range(2))
 
-    results = [name for record in records_of(met.uns).values() for name in slots_of(record)["obs"]]
+    results = result_names(met, "obs")
     counted = new_counts(
         methylated, total, in_memory(met.obs).drop(columns=results, errors="ignore"), with_origin(var, met)
     )

@@ -15,7 +15,7 @@ from .._core.design import as_keys
 from .._core.docs import shared_arguments
 from .._core.log import logger
 from .._core.matrices import is_sparse
-from .._core.results import records_of, slots_of
+from .._core.results import result_names
 from .._core.runner import Runner
 from .._core.text import listing
 from .._genome.whole import LEVEL
@@ -123,8 +123,7 @@ def _sum_cells(block: Block, membership: sparse.csr_array) -> list[sparse.csc_ma
 
 def _derived_columns(met: AnnData, axis: str) -> list[str]:
     """Return the columns that were computed from single cells, and would mislead beside sums."""
-    results = [name for record in records_of(met.uns).values() for name in slots_of(record)[axis]]
-    return [*QC_COLUMNS, "n_sites", "global_level", *results]
+    return [*QC_COLUMNS, "n_sites", LEVEL, *result_names(met, axis)]
 
 
 def _mean_share(cells: pd.DataFrame, key: str, sample: np.ndarray) -> np.ndarray:

@@ -39,6 +39,14 @@ def block_width(cells: Cells, spline: Basis) -> int:
     return int(np.clip(2**20 / (len(cells.time) + n_parameters * (n_parameters + n_deviations)), 1, 128))
 
 
+def roughly_fitted(entries: Entries, regression: Regression) -> tuple[Entries, Mode]:
+    """Return the entries with their weights and a rough fit, under a vague prior on any donors."""
+    frame = regression.frame
+    prior = DonorPrior.vague(frame.donor_shapes.shape[1], frame.layout.n_slots, frame.layout.n_groups)
+    _, mode, dispersion = rough_fit(entries, regression, prior)
+    return dispersion.entries, mode
+
+
 @dataclass(frozen=True)
 class Residuals(Stack):
     """(features, cells), and 0 for not observed. A level y has the weight w and the fitted mean m."""
@@ -68,12 +76,10 @@ class Sample(Residuals):
     @classmethod
     def fitted(cls, entries: Entries, curves: Curves) -> Sample:
         """Fit some features roughly."""
-        regression, frame = curves.regression, curves.regression.frame
-        prior = DonorPrior.vague(frame.donor_shapes.shape[1], frame.layout.n_slots, frame.layout.n_groups)
-        _, mode, dispersion = rough_fit(entries, regression, prior)
-        weighed, calls = dispersion.entries, 1 / np.where(entries.noise > 0, entries.noise, np.inf)
-        residuals = Residuals.of(weighed, regression, mode)
-        known = _dense(entries, frame.layout, weighed.weight, calls)
+        weighed, mode = roughly_fitted(entries, curves.regression)
+        residuals = Residuals.of(weighed, curves.regression, mode)
+        calls = 1 / np.where(entries.noise > 0, entries.noise, np.inf)
+        known = _dense(entries, curves.regression.frame.layout, weighed.weight, calls)
         return cls(residuals.score, residuals.information, known[0], known[1], curves.at(mode.position))
 
     def standardised(self, *, beyond_level: bool = False) -> np.ndarray:
@@ -137,10 +143,11 @@ class Sample(Residuals):
             return None
         x = np.log1p(depth.clip(*np.quantile(depth, [0.01, 0.99])), dtype=float)
         bias = gradients.sum() / information * smoothed(np.vander(x - x.mean(), 3), selected, weights)
-        seen = bias - smoothed(trend_design(cells), bias, weights)
+        trends = trend_design(cells)
+        seen = bias - smoothed(trends, bias, weights)
         score, information = self.score @ seen, self.information @ seen**2
         is_borne_out = information.sum() / AGREEMENT < score.sum() < information.sum() * AGREEMENT
-        if not (is_borne_out and drift(bias, weights, trend_design(cells))):
+        if not (is_borne_out and drift(bias, weights, trends)):
             return None
         return bias - bias.mean(), loading_sd(score - information, information)
 

@@ -19,7 +19,7 @@ from ...model.plan import Plan
 from ...model.posterior import draw
 from ...model.scores import TAIL
 from ...model.settings import Settings
-from ...model.survey import Residuals, Sample
+from ...model.survey import Residuals, roughly_fitted
 from .in_cells import CellCheck
 from .poisson import QuasiPoisson
 from .timing import FLAT, TimedRange, Timing, time_changes
@@ -91,8 +91,9 @@ def check_timing(observed: Observed, timing: Timing, curves: Curves, check: Cell
     entries, status, _ = usable(observed, curves.regression.frame, 1)
     if not len(entries):
         return timing, np.zeros((3, 3, 1))
-    rows, sample = np.flatnonzero(status == OK), Sample.fitted(entries, curves)
-    timing[rows], sums = check.checked(timing[rows], sample.beta, sample)
+    rows, (weighed, mode) = np.flatnonzero(status == OK), roughly_fitted(entries, curves.regression)
+    residuals = Residuals.of(weighed, curves.regression, mode)
+    timing[rows], sums = check.checked(timing[rows], curves.at(mode.position), residuals)
     return timing, sums
 
 
