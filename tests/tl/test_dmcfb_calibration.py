@@ -57,9 +57,10 @@ def test_a_small_group_that_agrees_by_chance_is_not_called(monkeypatch):
     assert (sites_of(adata)["pvalue"] < 0.01).mean() > 0.04
 
 
-def test_a_small_group_that_is_noisy_in_places_is_not_called(monkeypatch):
+@pytest.mark.parametrize("stretch", [30, 200])
+def test_a_small_group_that_is_noisy_in_places_is_not_called(monkeypatch, stretch):
     field = gaussian_filter1d(np.random.default_rng(1).normal(size=(34, 6000)), 6) * 4.6
-    noisy = np.outer(np.arange(34) >= 30, np.arange(6000) // 30 % 10 == 0)
+    noisy = np.outer(np.arange(34) >= 30, np.arange(6000) // stretch % 10 == 0)
     adata = drawn(expit(field * np.where(noisy, 1.0, 0.2)), [30, 4])
     assert (sites_of(adata)["qvalue"] < 0.05).sum() <= 5
     moderate_with(monkeypatch, lambda found: found._replace(spread=found.pooled_spread, df=32 + 0 * found.df))
