@@ -88,6 +88,10 @@ def test_the_agreement_of_each_cells_calls_finds_further_regions(monkeypatch):
     assert len(found) > 1.3 * len(scan(sites, "pseudotime"))
 
 
+def test_close_cpgs_that_share_reads_are_not_variable_among_many_deep_cells():
+    assert scan(simulate_genome(1000, 3000, coverage=0.4, effect=(0, 0))).empty
+
+
 def test_a_little_more_than_the_usual_agreement_is_not_variable_however_certain():
     rng, start = np.random.default_rng(0), 50 * np.arange(2000)
     level = 0.5 + (rng.choice([-1, 1], (300, 10)) * np.tile([0.17, 0.22], 5)).repeat(200, axis=1)

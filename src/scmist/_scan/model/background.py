@@ -1,13 +1,13 @@
 """What holds throughout the genome: each cell's level, and the usual agreement of a cell's calls."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from ..._stats.global_level import fit_shifts
-from .agreement import N_CLASSES, Agreement, agreement_of
-from .residuals import VARIANCE_FLOOR, Calls, residuals_of, site_sums, window_sums
+from .agreement import Agreement, agreement_of, usual_equations
+from .residuals import VARIANCE_FLOOR, Calls, Residuals, residuals_of, site_sums, window_sums
 from .wave import with_common_wave
 
 SHIFT_SD = 1.0
@@ -25,7 +25,7 @@ class Background(NamedTuple):
     shift: np.ndarray
     """Each cell's level, in logits from that of the average call."""
     usual: np.ndarray
-    """The agreement in each class of distance."""
+    """The agreement at each reach."""
     depth: np.ndarray
     """Each cell's calls in the sample."""
     converged: bool
@@ -37,20 +37,19 @@ def fit_background(sample: Sequence[Calls], basis: np.ndarray, *, adjust_global:
     depth = sum((np.bincount(calls.cell, minlength=n_cells) for calls in sample), np.zeros(n_cells))
     shift, converged = np.zeros(n_cells), True
     if adjust_global:
-        agreements = _agreements(sample, shift, _usual(_agreements(sample, shift)))
+        residuals = [residuals_of(calls, shift) for calls in sample]
+        usual = _usual(sample, residuals, n_cells)
+        agreements = [agreement_of(*each, usual, n_cells) for each in zip(sample, residuals, strict=True)]
         shift, converged = _fit_shifts(sample, list(map(_steady_weights, sample, agreements)), depth)
         shift = with_common_wave(shift, sample, [each.weight for each in agreements], basis, depth)
-    return Background(shift, _usual(_agreements(sample, shift)), depth, converged)
+    return Background(
+        shift, _usual(sample, (residuals_of(calls, shift) for calls in sample), n_cells), depth, converged
+    )
 
 
-def _agreements(sample: Sequence[Calls], shift: np.ndarray, usual: np.ndarray | None = None) -> list[Agreement]:
-    usual = np.zeros(N_CLASSES, np.float32) if usual is None else usual
-    return [agreement_of(calls, residuals_of(calls, shift), usual, len(shift)) for calls in sample]
-
-
-def _usual(agreements: list[Agreement]) -> np.ndarray:
-    observed, expected = np.sum([(each.observed, each.expected) for each in agreements], axis=0)
-    return np.divide(observed, expected, out=np.zeros(N_CLASSES), where=expected > 0).astype(np.float32)
+def _usual(sample: Sequence[Calls], residuals: Iterable[Residuals], n_cells: int) -> np.ndarray:
+    equations = np.sum([usual_equations(*each, n_cells) for each in zip(sample, residuals, strict=True)], axis=0)
+    return np.linalg.lstsq(equations[:, :-1], equations[:, -1], rcond=1e-6)[0].astype(np.float32)
 
 
 def _steady_weights(calls: Calls, agreement: Agreement) -> np.ndarray:
