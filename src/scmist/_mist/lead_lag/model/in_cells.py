@@ -7,9 +7,10 @@ from itertools import product
 
 import numpy as np
 from scipy import sparse
-from scipy.special import expit
+from scipy.special import chdtrc, expit
 
 from ...._core.jit import kernel
+from ...._stats.global_level import SIGNIFICANT
 from ...model.basis import Basis
 from ...model.clock import Clock
 from ...model.coverage import balanced_steps, time_points
@@ -22,8 +23,6 @@ TWO_STEPS = 4.0
 """Twice the log likelihood ratio by which two steps must beat one."""
 GAPS, WIDTHS_IN_GAP = (0.14, 0.19, 0.25, 0.32, 0.4), (9, 14)
 """The two equal steps that are tried: how far apart, as a share of the range, and how many of their widths that is."""
-CLOCK_Z = 3.0
-"""The standard errors by which one modality's clock must be the noisier, to be corrected."""
 SLOPE_STEP = 0.05
 """The share of the range over which ranks are taken to grow evenly."""
 
@@ -101,15 +100,15 @@ def _clock_sums(score: np.ndarray, information: np.ndarray, pace: np.ndarray) ->
     return sums
 
 
-def clock_noise(sums: np.ndarray) -> tuple[float, float]:
-    """Return the variance of the cells' own times about their pseudotime, and the variance of that estimate.
+def clock_noise(sums: np.ndarray, member: np.ndarray) -> tuple[float, float]:
+    """Return the variance of one group's own times about their pseudotime, and the variance of that estimate.
 
     A cell that is ahead is so in all features that are switching, and one that is high genome-wide is so in all. So
     the square of its score for either shift exceeds the sum of the terms' squares. That gives both variances.
     """
     score, information, squares = sums
-    excess = score[:2] ** 2 - squares[::2]
-    response = np.square([information[:2], information[1:]])
+    excess = (score[:2] ** 2 - squares[::2]) * member
+    response = np.square([information[:2], information[1:]]) * member
     inverse = np.linalg.pinv(response.sum(axis=2))
     variances = inverse @ excess.sum(axis=1)
     return variances[1], np.square(inverse[1] @ (excess - np.tensordot(variances, response, 1))).sum()
@@ -118,7 +117,7 @@ def clock_noise(sums: np.ndarray) -> tuple[float, float]:
 def on_one_clock(
     timings: list[Timing], sums: list[np.ndarray], cells: list[Cells], clock: Clock
 ) -> list[Timing] | None:
-    """Return both (pairs, curves) timings, corrected for the clock that lies further from the pseudotime, if one does.
+    """Return both (pairs, curves) timings, corrected in each group for a clock that is further from pseudotime.
 
     Where cells thin out along pseudotime, more of them have strayed there from the crowded side than from the other.
     So a noisy clock's switch is seen too far towards the thin side. Tweedie's formula gives the shift: the noise's
@@ -129,19 +128,20 @@ def on_one_clock(
     ends = clock.knots[[0, -1]]
     plain, step = Clock(ends, np.array([0.0, 1.0])), SLOPE_STEP * np.ptp(ends)
     pseudotimes, noise = [clock.to_user(own.time) for own in cells], []
-    for own, pseudotime in zip(sums, pseudotimes, strict=True):
+    for own, pseudotime, side in zip(sums, pseudotimes, cells, strict=True):
         before, after = (pseudotime + np.array([[-step], [step]])).clip(*ends)
         slope = (clock.to_model(after) - clock.to_model(before)) / (plain.to_model(after) - plain.to_model(before))
-        noise.append(clock_noise(own * slope ** np.arange(3)[:, None]))
-    (one, error), (other, other_error) = noise
-    if (one - other) ** 2 <= CLOCK_Z**2 * (error + other_error):
+        noise.append([clock_noise(own * slope ** np.arange(3)[:, None], member) for member in side.membership.T])
+    variance, error = np.array(noise).transpose(2, 0, 1)
+    chi_square = np.square(variance[0] - variance[1]) / (error.sum(axis=0) + 1e-300)
+    if chdtrc(len(chi_square), chi_square.sum()) > SIGNIFICANT:
         return None
-    noisy, variance = int(other > one), abs(max(one, 0) - max(other, 0)) + 1e-12
-    grid, time = np.linspace(0, 1, 101), plain.to_model(pseudotimes[noisy])
-    switches = plain.to_model(clock.to_user(timings[noisy].time))
-    for switch, member in zip(switches.T, cells[noisy].membership.T, strict=True):
-        # The density is smoothed by half of that variance, which makes the shift twice that of the cells' local mean.
-        near = np.exp(-((time - grid[:, None]) ** 2) / variance) * member + 1e-300
-        switch += 2 * np.interp(switch, grid, near @ time / near.sum(axis=1) - grid)
-    corrected = replace(timings[noisy], time=clock.to_model(plain.to_user(switches)))
-    return [timings[0], corrected] if noisy else [corrected, timings[1]]
+    excess, grid, corrected = variance.clip(0) - variance[::-1].clip(0), np.linspace(0, 1, 101), []
+    for timing, pseudotime, side, variances in zip(timings, pseudotimes, cells, excess, strict=True):
+        time, switches = plain.to_model(pseudotime), plain.to_model(clock.to_user(timing.time))
+        for g in np.flatnonzero(variances > 0):
+            # The density is smoothed by half of that variance, which makes the shift twice that of the local mean.
+            near = np.exp(-((time - grid[:, None]) ** 2) / variances[g]) * side.membership[:, g] + 1e-300
+            switches[:, g] += 2 * np.interp(switches[:, g], grid, near @ time / near.sum(axis=1) - grid)
+        corrected.append(replace(timing, time=clock.to_model(plain.to_user(switches))))
+    return corrected
