@@ -62,10 +62,14 @@ def poor_libraries(seed, n_features=200):
     return _as_cells(_draw(rng, mean, 2.5 * 4 ** time[:, None] * np.where(poor, 0.25, 1), 0.1), time, changes)
 
 
-def dense_cpgs(seed, n_features=200):
-    """Depth grows sixfold along time. Half of the reads hold 6 CpGs and lie 2 logits lower than the rest, with one."""
-    rng, time, changes = _start(seed, 1500, n_features, 0)
-    logits, depth = rng.normal(1, 1, (1, n_features)).repeat(1500, 0), 0.3 * 6**time * rng.lognormal(0, 0.5, 1500)
+def dense_cpgs(seed, n_features=200, link=0.0):
+    """Depth grows sixfold along time. Half of the reads hold 6 CpGs and lie 2 logits lower than the rest, with one.
+
+    Among cells of one time, the logits truly grow by `link` with the logarithm of the depth.
+    """
+    rng, time, changes = _start(seed, 3000, n_features, 0)
+    own = rng.normal(0, 0.5, 3000)
+    logits, depth = rng.normal(1, 1, n_features) + link * own[:, None], 0.3 * 6**time * np.exp(own)
     dense, thin = (np.array(_draw(rng, expit(logits - lower), depth[:, None], 0.1)) for lower in (2, 0))
     return _as_cells(6 * dense + thin, time, changes)
 
@@ -117,20 +121,20 @@ def noisy_donors(seed, n_features=400):
     return _as_cells(counts, time, np.zeros(n_features, bool), group=group, donor=donor.astype(str))
 
 
-def paired(seed, n_features=200, gap=0.0, noise=0.0, lead=0.0, *, exact=False):
-    """Methylation falls, and each gene rises `lead` later, in 2,000 cells that thin out along time.
+def paired(seed, n_features=200, gap=0.0, noise=0.0, lead=0.0, *, exact=False, n_cells=2000):
+    """Methylation falls, and each gene rises `lead` later, in cells that thin out along time.
 
     Methylation may take two steps `gap` apart, and may keep a clock that lies `noise` from the RNA's pseudotime. If
     that is `exact`, the noise is methylation's own.
     """
     rng = np.random.default_rng(seed)
-    own, centre = rng.beta(1, 3 if noise else 1, 2000), rng.uniform(0.3, 0.55, n_features)
-    time = own + rng.normal(0, noise, 2000)
+    own, centre = rng.beta(1, 3 if np.any(noise) else 1, n_cells), rng.uniform(0.3, 0.55, n_features)
+    time = own + rng.normal(0, noise, n_cells)
     time, own = (own, time) if exact else (time, own)
     done = np.mean([expit((own[:, None] - centre + side * gap / 2) / 0.03) for side in (-1, 1)], axis=0)
     met = _as_cells(_draw(rng, 0.8 - rng.uniform(0.3, 0.6, n_features) * done, 8, 0.1), time, np.ones(n_features, bool))
     met.var["true_lag"] = lead
     on = expit((time[:, None] - centre - lead) / 0.04)
-    mean = 0.7 * np.hstack([1 + 6 * on, np.ones(on.shape)]) * rng.lognormal(0, 0.4, (2000, 1))
+    mean = 0.7 * np.hstack([1 + 6 * on, np.ones(on.shape)]) * rng.lognormal(0, 0.4, (n_cells, 1))
     genes = pd.DataFrame(index=[f"f{i}" for i in range(2 * n_features)])
     return MuData({"met": met, "rna": AnnData(rng.poisson(mean * rng.gamma(2, 0.5, mean.shape)), met.obs[[]], genes)})

@@ -65,10 +65,13 @@ def test_poor_libraries_are_no_bias_of_depth():
     assert n_false <= 1
 
 
-def test_dense_cpgs_with_a_level_of_their_own_are_no_bias_of_depth():
-    adata = cells.dense_cpgs(0)
-    rates(adata)
-    assert "mist_depth_shift" not in adata.obs
+@pytest.mark.parametrize("link", [0, 0.6])
+def test_dense_cpgs_with_a_level_of_their_own_are_no_change_whether_or_not_deep_cells_are_higher(link):
+    adata = cells.dense_cpgs(0, link=link)
+    null, _, n_false = rates(adata)
+    assert adata.obs["mist_depth_shift"].corr(adata.obs["pseudotime"]) < -0.9
+    assert null < 0.12  # Without the shift, a quarter.
+    assert n_false <= 1
 
 
 def test_a_small_lineage_keeps_its_cells_of_unsure_fate():
@@ -174,10 +177,23 @@ def test_a_noisy_clock_is_no_lag_and_hides_no_lead(lead):
     assert timed["true_lag"].between(timed["lead_lag_lower"], timed["lead_lag_upper"]).mean() > 0.9
 
 
-def test_a_noisy_clock_is_corrected_by_rank_too(caplog):
-    timed = lags(cells.paired(1, 100, noise=0.1), rank=True).query("lead_lag_status == 'ok'")
+def test_a_noisy_clock_is_corrected_by_rank_too_however_far_the_last_cells_lie(caplog):
+    mdata = cells.paired(1, 100, noise=0.1)
+    time = mdata["met"].obs["pseudotime"]
+    mdata["met"].obs["pseudotime"] = time + 3 * (time > time.quantile(0.995))
+    timed = lags(mdata, rank=True).query("lead_lag_status == 'ok'")
     assert timed["lead_lag_time"].mean() == pytest.approx(0, abs=0.025)
     assert "fits one modality more closely" in caplog.text
+
+
+def test_each_group_has_a_clock_of_its_own():
+    noisy = np.arange(3000) % 2 > 0
+    mdata = cells.paired(1, 60, noise=0.12 * noisy, n_cells=3000)
+    mdata["met"].obs["group"] = np.where(noisy, "noisy", "exact")
+    lags(mdata, groupby="group")
+    table = get.lead_lag_table(mdata, modality="met").query("status == 'ok'")
+    assert table.groupby("group", observed=True)["lag"].mean().to_numpy() == pytest.approx([0, 0], abs=0.025)
+    assert (table["pvalue"] < 0.05).mean() < 0.1
 
 
 def test_methylation_that_scatters_about_an_exact_pseudotime_is_no_lag():

@@ -102,7 +102,7 @@ def survey(
             logger.log(
                 logging.WARNING if np.ptp(bias[0]) > NOTABLE_DRIFT else logging.INFO,
                 "Depth goes with pseudotime or the groups, and features have more calls in one state than in the "
-                "other. That shifts shallow cells' levels by up to %.2f logits, which the curves and tests allow for.",
+                "other. That shifts the levels by up to %.2f logits, which the curves and tests allow for.",
                 np.ptp(bias[0]),
             )
 

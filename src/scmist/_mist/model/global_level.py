@@ -66,6 +66,11 @@ def trend_design(cells: Cells, over: Cells | None = None) -> np.ndarray:
     return row_products(cells.membership, shapes(Spline.of(time), cells.time, time, N_SHAPES))
 
 
+def curve_design(cells: Cells) -> np.ndarray:
+    """Return a spline for each group or lineage."""
+    return row_products(cells.membership, Spline.of(cells.time)(cells.time))
+
+
 @dataclass(frozen=True)
 class Trends(Stack):
     """What features do beyond the present shifts."""
@@ -117,9 +122,8 @@ class GlobalLevel:
             + trend_design(self.cells)[:, 1:] @ np.linalg.solve(whiten.T, common)
         )
         noise = spread / information**2
-        weights, time = 1 / (noise + np.median(noise)), self.cells.time
-        design = row_products(self.cells.membership, Spline.of(time)(time))
-        smooth = smoothed(design, np.average(raw, axis=0, weights=weights), weights.sum(axis=0))
+        weights = 1 / (noise + np.median(noise))
+        smooth = smoothed(curve_design(self.cells), np.average(raw, axis=0, weights=weights), weights.sum(axis=0))
         # The halves have only the truth in common.
         variance = max(np.average((raw - smooth).prod(axis=0), weights=weights.prod(axis=0)), 0)
         shifts = (smooth + (raw - smooth) * variance / (variance + noise))[::-1]

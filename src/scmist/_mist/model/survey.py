@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit, stdtr
+from scipy.special import expit
 
 from ..._core.jit import kernel
-from ..._stats.global_level import SIGNIFICANT, drift, smoothed
+from ..._stats.global_level import drift, smoothed
 from ..._stats.residuals import outliers, stand_out
 from .algebra import Stack
 from .basis import Basis, Spline
@@ -16,14 +16,11 @@ from .curves import Curves
 from .donors import DonorPrior
 from .entries import Entries
 from .families import QuasiBinomial
-from .global_level import loading_sd, trend_design
+from .global_level import curve_design, loading_sd, trend_design
 from .layout import Cells, Layout
 from .mode import Mode
 from .pilot import rough_fit
 from .regression import Frame, Regression
-
-AGREEMENT = 1.8
-"""The factor within which the bias of depth between cells must match the one within them."""
 
 
 def plain_curves(cells: Cells, spline: Basis, boundaries: np.ndarray) -> Curves:
@@ -62,6 +59,10 @@ class Residuals(Stack):
         terms = regression.terms(entries, mode.position, mode.deviations)
         return cls(*_dense(entries, regression.frame.layout, terms.score, terms.curvature))
 
+    def shift(self) -> np.ndarray:
+        """Return how far each cell lies from the fit in all features together, in logits."""
+        return self.score.sum(axis=0) / (self.information.sum(axis=0) + 1e-30)
+
 
 @dataclass(frozen=True)
 class Sample(Residuals):
@@ -84,7 +85,7 @@ class Sample(Residuals):
 
     def standardised(self, *, beyond_level: bool = False) -> np.ndarray:
         """Return the scores with features on one scale, and perhaps without each cell's genome-wide shift."""
-        score = self.score - self.information * self._shift() if beyond_level else self.score
+        score = self.score - self.information * self.shift() if beyond_level else self.score
         return score / self._scale()
 
     def strangers(self, cells: Cells) -> np.ndarray:
@@ -120,39 +121,28 @@ class Sample(Residuals):
         return rho, share
 
     def depth_bias(self, cells: Cells) -> tuple[np.ndarray, float] | None:
-        """Return the shift that depth gives each cell, and how far features' loadings on it lie from 1.
+        """Return the shift that depth gives the cells of each time and group, and the spread of features' loadings.
 
-        Where molecules are lost by their state, a feature has more calls in a cell in which it is methylated. A
-        shallow cell is seen mostly where it has more calls than its depth would give it, so its levels are too high.
-        As in Heckman's correction, the shift is a cell's mean excess of calls times the slope of levels on that
-        excess. The slope comes from within cells, since poor libraries or S phase move a cell's depth and level
-        together at any time. None unless that slope is significant, the shift goes with the design, and cells at one
-        time differ by about as much. They don't where calls are many because CpGs are dense.
+        A feature may have more calls where it is methylated, as when molecules are lost by their state, or where it
+        is not, as when CpGs are dense there. A level then depends on the number of calls that it is the mean of. A
+        fit that weighs every call alike is noisy, but has no such bias, since depth multiplies methylated and total
+        calls alike. So a cell's bias is its shift under the model's weights less its shift under those. That leaves
+        out what truly sets a poor library or a cell in S phase apart. None unless it goes with depth and the design.
         """
         if not self.calls.any():
             return None
-        depth, weights = self.calls.sum(axis=0), self.information.sum(axis=0) + 1e-30
-        excess = self.calls - np.outer(self.calls.sum(axis=1) / depth.sum(), depth)
-        # Calls come several to a read, which each cell's variance over its mean allows for.
-        excess *= depth / (np.square(excess).sum(axis=0) + 1e-30)
-        selected = (self.information * excess).sum(axis=0) / weights
-        excess -= selected
-        gradients, information = (self.score * excess).sum(axis=1), (self.information * excess**2).sum(dtype=float)
-        t = gradients.sum() / (np.sqrt(len(gradients)) * gradients.std(ddof=1) + 1e-30)
-        if 2 * stdtr(len(gradients) - 1, -abs(t)) > SIGNIFICANT:
+        score, information = (x * self.calls / (self.weight + 1e-30) for x in (self.score, self.information))
+        score -= information * score.sum(axis=1, keepdims=True) / information.sum(axis=1, keepdims=True)
+        own = self.shift() - Residuals(score, information).shift()
+        depth, weights = self.calls.sum(axis=0), self.information.sum(axis=0, dtype=float)
+        by_depth = np.vander(np.log1p(depth.clip(*np.quantile(depth, [0.01, 0.99])) / depth.mean(), dtype=float), 4)
+        bias = smoothed(by_depth, own, weights)
+        if not (drift(own, weights, by_depth) and drift(bias, weights, trend_design(cells))):
             return None
-        x = np.log1p(depth.clip(*np.quantile(depth, [0.01, 0.99])), dtype=float)
-        bias = gradients.sum() / information * smoothed(np.vander(x - x.mean(), 3), selected, weights)
-        trends = trend_design(cells)
-        seen = bias - smoothed(trends, bias, weights)
-        score, information = self.score @ seen, self.information @ seen**2
-        is_borne_out = information.sum() / AGREEMENT < score.sum() < information.sum() * AGREEMENT
-        if not (is_borne_out and drift(bias, weights, trends)):
-            return None
-        return bias - bias.mean(), loading_sd(score - information, information)
-
-    def _shift(self) -> np.ndarray:
-        return self.score.sum(axis=0) / (self.information.sum(axis=0) + 1e-30)
+        # Only the part along the curves is allowed for. The rest would teach each feature what poor libraries do.
+        along = smoothed(np.hstack([curve_design(cells), cells.covariates]), bias, weights)
+        gradient, curvature = self.score @ (bias - along), self.information @ (bias - along) ** 2
+        return along - along.mean(), loading_sd(gradient - curvature * gradient.sum() / curvature.sum(), curvature)
 
     def _scale(self) -> np.ndarray:
         return np.sqrt(self.information.mean(axis=1, keepdims=True))
