@@ -85,6 +85,16 @@ def test_stretches_of_pseudotime(adata, time, bins, ranges, tmp_path):
         assert_counts(tracks.loc[f"t_{i + 1}"], adata[adata.obs["t"].between(*limits)])
 
 
+@pytest.mark.parametrize(("bins", "names"), [(5, ["t_E9.5", "t_E10.5", "t_E12"]), (2, ["t_1", "t_2"])])
+def test_ordered_stages_are_times(adata, bins, names, tmp_path):
+    stages = ["E9.5", "E10.5", "E12"]
+    adata.obs["t"] = pd.Categorical(stages * 8, stages, ordered=True)
+    tracks = write_tracks(adata, tmp_path, pseudotime_key="t", bins=bins)
+    assert list(tracks.index) == names
+    assert (tracks["time_min"].iloc[0], tracks["time_max"].iloc[-1]) == (9.5, 12)
+    assert_counts(tracks.iloc[0], adata[adata.obs["t"] == "E9.5"])
+
+
 def test_chromosomes_are_those_of_the_given_genome(adata, tmp_path):
     sizes = {"chr10": 5000, "chr2": 7000, "chr3": 10}
     path = write_tracks(adata[:1], tmp_path, chrom_sizes=sizes)["coverage_file"].item()

@@ -19,6 +19,7 @@ from .._core.log import logger
 from .._core.matrices import is_sparse
 from .._core.runner import Runner
 from .._core.text import listing
+from .._core.times import stage_times, times_of
 from .._genome.bigwig import MAX_CHROMOSOMES, is_bigwig, write_bigwig
 from .._genome.coordinates import MAX_POSITION
 from .._genome.tracks import sum_tracks, track_intervals
@@ -71,7 +72,8 @@ def write_tracks(
         One or more columns of `obs`, whose groups each give a track. Without this and `pseudotime_key`, each
         observation gives one. More than 1,000 tracks are refused.
     pseudotime_key
-        A column of `obs`, whose stretches each give a track, within each group if there are groups.
+        A column of `obs`, whose stretches each give a track, within each group if there are groups. As in
+        :func:`~scmist.tl.mist`, it may be an ordered categorical of stages.
     bins
         The number of stretches, which hold about equally many cells, or their edges. A stretch includes its lower
         edge, and the last one its upper edge too.
@@ -180,16 +182,20 @@ def _assign_tracks(
     tracks = labels.loc[track.drop_duplicates().sort_values().index].reset_index(drop=True)
     words = tracks.astype(str)
     if pseudotime_key is not None:
-        words.iloc[:, -1] = f"{pseudotime_key}_" + words.iloc[:, -1]
         tracks[["time_min", "time_max"]] = time[track.index].groupby(track).agg(["min", "max"]).to_numpy()
+        stages = {time: name for name, time in stage_times(obs_column(data, modality, pseudotime_key)).items()}
+        is_by_stage = stages and tracks["time_min"].equals(tracks["time_max"])
+        words.iloc[:, -1] = f"{pseudotime_key}_" + (
+            tracks["time_min"].map(stages) if is_by_stage else words.iloc[:, -1]
+        )
     names = _file_names(["_".join(row) for row in words.itertuples(index=False)])
     return track, tracks.assign(n_obs=np.bincount(track)).set_axis(pd.Index(names, name="track"))
 
 
 def _times(values: pd.Series) -> pd.Series:
-    times = pd.to_numeric(values.astype(object), errors="coerce").to_numpy(float, na_value=np.nan)
-    if (np.isnan(times) & values.notna().to_numpy()).any() or not np.isfinite(times).any():
-        raise ValueError(f"obs[{values.name!r}] must hold numbers to be cut into stretches. For stages, use groupby.")
+    times = times_of(values)
+    if not np.isfinite(times).any():
+        raise ValueError(f"obs[{values.name!r}] has no finite value to cut into stretches.")
     return pd.Series(np.where(np.isfinite(times), times, np.nan))
 
 
