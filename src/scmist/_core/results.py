@@ -14,7 +14,7 @@ import pandas as pd
 from anndata import AnnData
 
 from .access import Data, column_of, in_memory, modality_of
-from .log import logger
+from .log import kept_warnings, logger
 from .text import listing
 
 FORMAT_VERSION = 3
@@ -117,7 +117,8 @@ def write_result(adata: AnnData, key: str, tool: str, result: Result) -> None:
     stale = slots_of(earlier)
     fresh = {place: {f"{key}_{entry}": value for entry, value in getattr(result, place).items()} for place in PLACES}
     slots = {place: list(entries) for place, entries in fresh.items() if entries}
-    record = {name: value for name, value in result.record.items() if value is not None} | {
+    record = result.record | {"warnings": kept_warnings() or None}
+    record = {name: value for name, value in record.items() if value is not None} | {
         "tool": tool,
         "scmist_version": version("scmist"),
         CREATED: _now(after=earlier.get(CREATED)),

@@ -10,8 +10,6 @@ from typing import Any
 
 import click
 
-from .._core.log import logger
-
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 n_jobs_option = click.option("--n-jobs", type=click.IntRange(1), help="Threads to use.  [default: all cores]")
 progress_option = click.option("--progress/--no-progress", default=True, help="Show progress bars in a terminal.")
@@ -69,6 +67,7 @@ def connect(scheduler: str | None) -> Iterator[Any]:
 @contextmanager
 def reporting() -> Iterator[None]:
     """Show the log, and turn a refusal of the input into a message and exit status 1."""
+    logger = logging.getLogger("scmist")
     handler, level = logging.StreamHandler(), logger.level
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
