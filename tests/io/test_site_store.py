@@ -1,4 +1,5 @@
 from itertools import product
+from unittest.mock import Mock
 
 import anndata
 import numpy as np
@@ -8,7 +9,7 @@ from scipy import sparse
 
 import scmist
 from scmist._core.stores import write_new
-from scmist.io import _site_store, _spill
+from scmist.io import _site_rows, _site_store, _spill
 
 QUIET = {"format": "bismark", "n_jobs": 1, "progress": False}
 
@@ -44,6 +45,68 @@ def test_a_store_holds_what_reading_into_memory_gives(tmp_path, monkeypatch):
         pd.testing.assert_frame_equal(other.var, expected.var, check_index_type=False, check_categorical=False)
         pd.testing.assert_frame_equal(other.obs, expected.obs, check_index_type=False, check_dtype=False)
         assert other.uns["context"] == "CG"
+
+
+def many_cells(folder, n_cells=40):
+    """Each has a lambda, and calls on some of 30 scaffolds."""
+    rng = np.random.default_rng(1)
+    places = [(f"scaffold{c}", p) for c in range(30) for p in (3, 70, 900)]
+    cells = [{places[i]: (rng.integers(3), 1) for i in rng.permutation(90)[:25]} for _ in range(n_cells)]
+    return write_cells(folder, [calls | {("lambda", 5): (1, 9)} for calls in cells])
+
+
+def assert_same(lazy, expected):
+    for name in ("methylated", "total"):
+        assert (sparse.csr_array(lazy.layers[name].compute()) != sparse.csr_array(expected.layers[name])).nnz == 0
+    pd.testing.assert_frame_equal(lazy.obs, expected.obs)
+
+
+def test_small_files_that_are_parsed_together_keep_their_own_rows(tmp_path):
+    paths = many_cells(tmp_path)
+    alone = [scmist.io.read_methylation([path], **QUIET) for path in paths[:6]]
+    paths[1].write_text(paths[1].read_text().rstrip())
+    paths[4].write_text(paths[4].read_text().replace("\n", "\n\n", 1))
+    together = scmist.io.read_methylation(paths, **QUIET)
+    for row, own in enumerate(alone):
+        assert together.layers["total"][row].sum() == own.layers["total"].sum()
+        np.testing.assert_array_equal(
+            together[row, own.var_names].layers["methylated"].toarray(), own.layers["methylated"]
+        )
+
+
+@pytest.mark.parametrize("regions", [None, pd.DataFrame({"chrom": ["scaffold2", "scaffold10"], "start": 0, "end": 99})])
+def test_an_interrupted_read_goes_on_from_the_files_that_it_finished(regions, tmp_path, monkeypatch):
+    paths, read, plain = many_cells(tmp_path), [], _site_rows.find_layout
+
+    def find_layout(path, *rest):
+        if path == paths[30] and path not in read:
+            read.append(path)
+            raise KeyboardInterrupt
+        read.append(path)
+        return plain(path, *rest)
+
+    monkeypatch.setattr(_site_rows, "find_layout", find_layout)
+    options = {"regions": regions, "store": tmp_path / "sites.zarr", **QUIET}
+    with pytest.raises(KeyboardInterrupt):
+        scmist.io.read_methylation(paths, **options)
+    read[:] = [paths[30]]
+    paths[0].write_text("scaffold2\t8\t8\t100\t7\t0\n")
+    lazy = scmist.io.read_methylation(paths, **options)
+    assert {paths[0], paths[39]} <= set(read) <= {*paths[:3], *paths[30:]}
+    assert_same(lazy, scmist.io.read_methylation(paths, regions=regions, **QUIET))
+    assert {path.name for path in tmp_path.iterdir() if path.suffix != ".cov"} == {"sites.zarr"}
+
+
+def test_an_interrupted_read_is_not_used_under_other_settings(tmp_path, monkeypatch):
+    paths, store = many_cells(tmp_path), tmp_path / "sites.zarr"
+    with monkeypatch.context() as patch:
+        patch.setattr(_site_store.StoreTally, "finish", Mock(side_effect=KeyboardInterrupt))
+        with pytest.raises(KeyboardInterrupt):
+            scmist.io.read_methylation(paths, store=store, **QUIET)
+    lazy = scmist.io.read_methylation(paths, store=store, count="sites", feature_names=False, **QUIET)
+    assert_same(lazy, expected := scmist.io.read_methylation(paths, count="sites", **QUIET))
+    assert lazy.var_names.nunique() == 1
+    assert list(anndata.read_zarr(store).var_names) == list(expected.var_names)
 
 
 def test_regions_go_into_a_store_too(files, tmp_path):

@@ -17,6 +17,7 @@ from .._core.files import StrPath
 from .._core.log import logger
 from .._core.runner import Runner
 from .._core.stored_matrices import attach_layers
+from .._core.temporary import HIDDEN, temporary_folder
 from .._core.text import listing
 from ..io._counting import as_mudata
 from ..io._matrices import MAX_DENSE_ENTRIES
@@ -139,17 +140,17 @@ def _join(
         check_store(store, obs.columns, columns, overwrite=overwrite)
     if scratch is not None:
         Path(scratch).mkdir(parents=True, exist_ok=True)
-    with nullcontext() if store is None else new_store(store) as tally:
+    with nullcontext() if store is None else new_store(store, runner) as tally:
         if not by_site:
             shape = len(obs), len(var)
             if sparse is None:
                 sparse = all(plate.is_sparse for plate in plates) or shape[0] * shape[1] > MAX_DENSE_ENTRIES
             methylated, total = stack_regions(plates, orders, shape, tally and tally.root, dense=not sparse)
         else:
-            with tempfile.TemporaryFile(dir=scratch) as file:
-                spill = Spill(file) if tally is None else tally.spill
+            with temporary_folder(Path(scratch or tempfile.gettempdir()), HIDDEN) as folder:
+                spill = Spill(folder) if tally is None else tally.spill
                 shared = spill_plates(plates, spill, runner, scratch)
-                methylated, total, var = sites_in_memory(spill, sparse) if tally is None else tally.finish()
+                methylated, total, var = sites_in_memory(spill, sparse, runner) if tally is None else tally.finish()
             var = var if shared is None else shared
         # Hashing millions of names, which are known to be distinct, would take longer than joining.
         with settings.override(check_uniqueness=False):

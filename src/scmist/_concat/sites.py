@@ -12,9 +12,9 @@ from .._core.counts import Block, open_source
 from .._core.files import StrPath
 from .._core.runner import Runner
 from .._genome.sites import Sites
-from ..io._calls import STRANDS
+from ..io._calls import STRANDS, pack
 from ..io._site_store import drain
-from ..io._spill import Spill, Window, as_records
+from ..io._spill import Spill, Window, as_records, write_run
 from ..io._tallies import are_sites_dense
 from .plates import Plate, own_columns
 from .tables import agreeing_columns
@@ -32,7 +32,7 @@ def spill_plates(plates: Sequence[Plate], spill: Spill, runner: Runner, scratch:
     """Add the calls of each plate to `spill`. If all have the same sites, return what their `var` agree on."""
     with_strands = all("strand" in plate.var_columns for plate in plates)
     are_alike, var = have_same_sites(plates), None
-    for plate in plates:
+    for number, plate in enumerate(plates):
         # The joined sites keep the first plate's names, or else are named anew.
         with plate.open(feature_names=are_alike and var is None) as adata:
             sites = Sites.of(adata, np.ones(adata.n_vars, bool))
@@ -41,7 +41,8 @@ def spill_plates(plates: Sequence[Plate], spill: Spill, runner: Runner, scratch:
                 own = own_columns(adata, "var").iloc[sites.columns]
                 var = own if var is None else agreeing_columns(var, own)
             with open_source(adata, np.arange(adata.n_obs), runner, scratch=scratch, in_order=True) as source:
-                spill.add_plate(adata.n_obs, _pieces(source, sites, strand, runner))
+                stem, pieces = spill.folder / f"plate{number}", _pieces(source, sites, strand, runner)
+                spill.add(write_run(stem, adata.n_obs, sites.chromosomes, pieces))
     return var
 
 
@@ -50,35 +51,33 @@ def _strand_codes(strand: pd.Series) -> np.ndarray:
     return np.where(codes > 0, codes, len(STRANDS)).astype(np.int8)
 
 
-def _pieces(source: Any, sites: Sites, strand: np.ndarray | None, runner: Runner) -> Iterator[tuple[str, np.ndarray]]:
-    """Yield a plate's records along the genome, with their chromosome. One block may span thousands of scaffolds."""
+def _pieces(
+    source: Any, sites: Sites, strand: np.ndarray | None, runner: Runner
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield a plate's packed sites and records along the genome."""
     width = max(1, BLOCK_ENTRIES // len(source.rows))
-    parts = [slice(first, first + width) for first in range(0, len(sites.start), width)]
+    packed = pack(np.arange(len(sites.chromosomes)), 0).repeat(np.diff(sites.edges)) | sites.start
+    parts = [slice(first, first + width) for first in range(0, len(packed), width)]
     blocks = [
-        (source.block(sites.columns[part]), sites.start[part], None if strand is None else strand[part])
-        for part in parts
+        (source.block(sites.columns[part]), packed[part], None if strand is None else strand[part]) for part in parts
     ]
-    for part, (records, bounds) in zip(parts, runner.map(_records, blocks, description="Joining"), strict=True):
-        edges = bounds[(sites.edges - part.start).clip(0, len(bounds) - 1)]
-        for c in np.flatnonzero(np.diff(edges)):
-            yield sites.chromosomes[c], records[edges[c] : edges[c + 1]]
+    return runner.map(_records, blocks, description="Joining")
 
 
 def _records(part: tuple[Block, np.ndarray, np.ndarray | None]) -> tuple[np.ndarray, np.ndarray]:
-    """Return the records of some sites, and the first record of each site followed by the end of the last."""
-    block, start, strand = part
+    block, sites, strand = part
     methylated, total = block.sparse_counts()
-    fields = {"methylated": methylated.data, "total": total.data, "cell": total.indices.astype(np.int32, copy=False)}
+    fields = {"cell": total.indices, "methylated": methylated.data, "total": total.data}
+    fields = {name: values.astype(np.int32, copy=False) for name, values in fields.items()}
     n_calls = np.diff(total.indptr)
     if not n_calls.all():
         fields = {name: np.insert(values, total.indptr[:-1][n_calls == 0], 0) for name, values in fields.items()}
     n_calls = n_calls.clip(1)
     strand = None if strand is None else strand.repeat(n_calls)
-    records = as_records(start.repeat(n_calls), np.dtype(np.int32), strand=strand, **fields)
-    return records, np.append(0, n_calls.cumsum())
+    return sites.repeat(n_calls), as_records(**fields, strand=strand)
 
 
-def sites_in_memory(spill: Spill, as_sparse: bool | None) -> tuple[Any, Any, pd.DataFrame]:
+def sites_in_memory(spill: Spill, as_sparse: bool | None, runner: Runner) -> tuple[Any, Any, pd.DataFrame]:
     """Return the methylated counts, the total counts and the sites, laid out as reading into memory does."""
     buffers = {name: bytearray() for name in ("cell", "methylated", "total")}
     pointers = [np.zeros(1, np.int64)]
@@ -88,7 +87,7 @@ def sites_in_memory(spill: Spill, as_sparse: bool | None) -> tuple[Any, Any, pd.
         for name, buffer in buffers.items():
             buffer += getattr(window, name).data
 
-    var = drain(spill, take)
+    var = drain(spill, take, runner)
     cell, shape = np.frombuffer(buffers.pop("cell"), np.int32), (spill.n_cells, len(var))
 
     def layer(name: str) -> Any:

@@ -11,6 +11,7 @@ CHUNK_ENTRIES = 2**22
 COLUMN_CHUNK_ENTRIES = 2**20
 """Chunks of whole columns are read where they lie, and several are kept at a time."""
 NAMES_AT_ONCE = 2**20
+NO_NAME = "a feature"
 
 
 def read_large_table(element: Any) -> Any:
@@ -27,12 +28,17 @@ def read_large_table(element: Any) -> Any:
     return read_dispatched(element, read)
 
 
+def unnamed(n_rows: int, name: str = NO_NAME) -> pd.Index:
+    """Return an index in which all rows share one name, and which takes a tenth of the memory of a genome's names."""
+    return pd.Index([name], dtype=object).repeat(n_rows)
+
+
 def read_columns(element: Any, name: str) -> pd.DataFrame:
     """Return a table of a store without reading the names of its rows, which all get one `name`."""
     names = element[element.attrs["_index"]]
     n_rows = (names["values"] if hasattr(names, "keys") else names).shape[0]
     columns = {column: read_large_table(element[column]) for column in element.attrs["column-order"]}
-    return pd.DataFrame(columns, index=pd.Index([name], dtype=object).repeat(n_rows), copy=False)
+    return pd.DataFrame(columns, index=unnamed(n_rows, name), copy=False)
 
 
 def read_matrix_lazily(element: Any) -> Any:

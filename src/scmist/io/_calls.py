@@ -4,9 +4,10 @@ import zlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import filterfalse
+from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from .._core.counts import MAX_COUNT
 from .._genome.coordinates import chromosome_key, chromosome_rank
@@ -35,6 +36,8 @@ class Calls:
     has_upstream_base: bool = False
     is_context_assumed: bool = False
     """Whether the source records no context, so that all its sites were taken."""
+    source: object = None
+    """What to call it in an error."""
 
     @classmethod
     def none(cls) -> "Calls":
@@ -76,11 +79,34 @@ class Calls:
         chromosomes = [name for name in self.chromosomes if name not in names]
         return replace(kept, chromosomes=chromosomes, sites=sites, evidence=evidence | self.evidence)
 
-    def fingerprint(self) -> tuple[object, ...]:
+    def fingerprint(self) -> str:
         """Return what copies of a file share, however they are packed or sorted, and other files do not."""
         arrays, step = (self.sites, self.methylated, self.total), len(self.sites) // _SAMPLED_SITES + 1
         sample = zlib.crc32(b"".join(values[::step].tobytes() for values in arrays))
-        return hash(tuple(map(chromosome_key, self.chromosomes))), sample, *(values.sum() for values in arrays)
+        names = zlib.crc32("\t".join(map(chromosome_key, self.chromosomes)).encode(errors="replace"))
+        return repr([names, sample, *(int(values.sum()) for values in arrays)])
+
+
+class Chromosomes:
+    """Numbers the chromosomes of many files as they come, however those spell them."""
+
+    def __init__(self) -> None:
+        self._of_name: dict[str, int] = {}
+        self._of_key: dict[str, int] = {}
+        self._names: list[str] = []
+
+    def add(self, names: Sequence[str]) -> np.ndarray:
+        """Return the number of each name."""
+        for name in filterfalse(self._of_name.__contains__, names):
+            self._of_name[name] = self._of_key.setdefault(chromosome_key(name), len(self._names))
+            if len(self._of_key) > len(self._names):
+                self._names.append(name)
+        return np.fromiter(map(self._of_name.__getitem__, names), np.int64, len(names))
+
+    def in_order(self) -> tuple[list[str], np.ndarray]:
+        """Return the first spelling of each in natural order, and the place of each number in that."""
+        order = sorted(range(len(self._names)), key=list(map(chromosome_rank, self._names)).__getitem__)
+        return list(map(self._names.__getitem__, order)), np.argsort(order)
 
 
 def pack(chromosome: np.ndarray, position: np.ndarray | int) -> np.ndarray:
@@ -93,8 +119,25 @@ def unpack(sites: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return sites >> 32, sites & (2**32 - 1)
 
 
+def renumbered(sites: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+    """Give sorted packed sites the `numbers` of their chromosomes."""
+    starts = pack(np.arange(len(numbers) + 1), 0)
+    return sites + (pack(numbers, 0) - starts[:-1]).repeat(np.diff(sites.searchsorted(starts)))
+
+
+def stable_order(sites: np.ndarray) -> np.ndarray:
+    """Return what sorts packed sites. Sorting each with its own index is several times faster than a stable argsort."""
+    bits, lowest = len(sites).bit_length(), sites.min(initial=2**62)
+    if (sites.max(initial=lowest) - lowest) >> (63 - bits):
+        return sites.argsort(kind="stable")
+    keys = (sites - lowest) << bits
+    keys |= np.arange(len(sites))
+    keys.sort()
+    return keys & (2**bits - 1)
+
+
 def sort_calls(
-    chrom: np.ndarray,
+    chrom: Any,
     lengths: np.ndarray,
     start: np.ndarray,
     methylated: np.ndarray,
@@ -106,7 +149,9 @@ def sort_calls(
 
     Rows at the same position, such as the merged strands of a CpG, are added up.
     """
-    chromosomes, sites = _number_chromosomes(chrom, lengths)
+    numbers = (known := Chromosomes()).add(chrom)
+    chromosomes, rank = known.in_order()
+    sites = pack(rank[numbers], 0).repeat(lengths)
     sites |= start
     if (sites[1:] < sites[:-1]).any():
         # A stable sort merges sorted runs, so chromosomes in another order cost little.
@@ -159,13 +204,3 @@ def narrow_counts(total: np.ndarray, source: object) -> np.ndarray:
     if total.dtype != np.int32 and total.max(initial=0) > MAX_COUNT:
         raise ValueError(f"{source} has more than {MAX_COUNT:,} reads in one feature. Use smaller regions.")
     return total.astype(np.int32, copy=False)
-
-
-def _number_chromosomes(chrom: np.ndarray, lengths: np.ndarray) -> tuple[list[str], np.ndarray]:
-    """Return the chromosomes in natural order, and for each row the packed start of its chromosome."""
-    runs, distinct = pd.factorize(chrom)
-    keys = [chromosome_key(name) for name in distinct]
-    numbers = {key: i for i, key in enumerate(sorted(set(keys), key=chromosome_rank))}
-    spellings = dict(zip(keys[::-1], distinct[::-1], strict=True))  # The first of each.
-    starts = pack(np.array([numbers[key] for key in keys], np.int64), 0)
-    return [spellings[key] for key in numbers], np.repeat(starts[runs], lengths)

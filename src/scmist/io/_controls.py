@@ -1,9 +1,9 @@
 """Spike-in controls, and the share of unmethylated cytosines that escaped conversion."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -64,7 +64,7 @@ class Controls:
 
     def among(self, chromosomes: Iterable[str]) -> list[str]:
         """Return those chromosomes that are controls."""
-        return list(filter(re.compile(self.pattern).match, map(str, chromosomes)))
+        return list(filter(_matcher(self.pattern), map(str, chromosomes)))
 
     def nonconversion(self, cells: Sequence[Evidence]) -> np.ndarray | None:
         """Return each cell's level on the unmethylated controls or, where it has no read there, in the context CCC."""
@@ -122,6 +122,12 @@ class Controls:
             adata = adata[:, ~chrom.isin(list(sums)).to_numpy()].copy()
             adata.obs, adata.var = obs, var
         return adata
+
+
+@lru_cache(8)
+def _matcher(pattern: str) -> Callable[[str], object]:
+    """Remember the answers: every cell asks about the same thousands of scaffolds."""
+    return lru_cache(2**16)(re.compile(pattern).match)
 
 
 def _key(name: str) -> str:

@@ -1,11 +1,14 @@
 """From the calls of many cells or samples, one at a time, to an AnnData for each context."""
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 from anndata import AnnData, settings
 
@@ -13,10 +16,12 @@ from .._core.checks import check_choice
 from .._core.counts import new_counts
 from .._core.files import StrPath
 from .._core.log import logger
-from .._core.runner import Runner
+from .._core.results import digest
+from .._core.runner import Runner, stop_if_cancelled
 from .._core.stored_matrices import attach_layers
 from .._core.stores import write_new
 from .._core.text import listing
+from ._batches import Samples, batch_name, batches, remembered, unfinished
 from ._calls import Calls, sum_calls
 from ._contexts import CONTEXTS
 from ._controls import Controls
@@ -29,8 +34,8 @@ from ._tallies import RegionTally, SiteTally, Tally
 if TYPE_CHECKING:
     from mudata import MuData
 
-Reader = Callable[[Any], list[Calls]]
-"""Returns the calls of one source, such as a file, in each of the contexts. Workers call it at the same time."""
+Reader = Callable[[Sequence[Any]], Iterable[list[Calls]]]
+"""Yields the calls of each of some sources, such as files, in each context. Workers call it at the same time."""
 
 
 def as_contexts(context: str | Sequence[str]) -> tuple[str, ...]:
@@ -55,11 +60,14 @@ def count_calls(
     store: StrPath | None,
     overwrite: bool,
     recorded: Mapping[str, Mapping[str, str]] | None = None,
+    recipe: str | None = None,
+    feature_names: bool = True,
     runner: Runner,
 ) -> "AnnData | MuData":
     """Count the sources of each sample into a row, over regions or at every site.
 
     A list of contexts gives a MuData. `recorded` has further entries for the `uns` of each context.
+    If the sources are files, and `recipe` says all about how they are read, a killed read into a store can go on.
     """
     check_choice("count", count, ("reads", "sites"))
     if taken := obs.columns.intersection(["n_sites", "global_level"]).tolist():
@@ -74,8 +82,13 @@ def count_calls(
             raise ValueError("A store of sites is sparse. Leave out sparse=False, or store.")
         check_store(store, obs.columns, [] if features is None else features.columns, overwrite=overwrite)
 
-    def tallied(tallies: Sequence[Tally]) -> dict[str, AnnData]:
-        summaries = _tally(samples, _Job(read, count, controls, tallies), runner)
+    if recipe is not None and store is not None:
+        places = [] if features is None else pd.util.hash_pandas_object(features[["chrom", "start", "end"]]).to_numpy()
+        recipe = repr([version("scmist"), recipe, count, digest(np.asarray(places))])
+
+    def tallied(tallies: Sequence[Tally], folder: Path | None) -> dict[str, AnnData]:
+        job = _Job(read, count, controls, [tally.reduce for tally in tallies], folder, recipe)
+        summaries = _tally(samples, job, tallies, runner)
         for name, of_context in zip(contexts, summaries, strict=True):
             report_samples(samples, of_context, name, modification)
         report_copies(samples, summaries)
@@ -87,21 +100,20 @@ def count_calls(
             adata.uns.update((recorded or {}).get(name, {}))
         return modalities
 
-    if store is not None and features is None:
-        with new_store(store) as tally:
-            (adata,) = tallied([tally]).values()
-            tally.annotate(adata)
-    else:
-        modalities = tallied(
-            [
-                SiteTally(as_sparse=sparse) if features is None else RegionTally(features, len(obs), as_sparse=sparse)
-                for _ in contexts
-            ]
-        )
-        if store is None:
-            return modalities[context] if isinstance(context, str) else as_mudata(modalities, obs)
-        (adata,) = modalities.values()
-        write_new(adata, store)
+    def new_tally() -> Tally:
+        return SiteTally(as_sparse=sparse) if features is None else RegionTally(features, len(obs), as_sparse=sparse)
+
+    if store is None:
+        modalities = tallied([new_tally() for _ in contexts], None)
+        return modalities[context] if isinstance(context, str) else as_mudata(modalities, obs)
+    with unfinished(store) as folder:
+        if features is None:
+            with new_store(store, runner, folder, named=feature_names) as tally:
+                (adata,) = tallied([tally], folder).values()
+                tally.annotate(adata)
+        else:
+            (adata,) = tallied([new_tally()], folder).values()
+            write_new(adata, store)
     attach_layers(adata, store)
     return adata
 
@@ -111,28 +123,53 @@ class _Job:
     read: Reader
     count: str
     controls: Controls
-    tallies: Sequence[Tally]
+    reducers: Sequence[Callable[[Iterable[Calls], Path], Any]]
     """One for each context."""
+    folder: Path | None
+    recipe: str | None
+    """With both, finished batches of the one context are kept."""
 
 
-def _tally(samples: Sequence[Sequence[Any]], job: _Job, runner: Runner) -> list[list[Summary]]:
+def _tally(samples: Samples, job: _Job, tallies: Sequence[Tally], runner: Runner) -> list[list[Summary]]:
     """Add each sample to the tallies, and return the summaries of each context."""
-    summaries: list[list[Summary]] = [[] for _ in job.tallies]
-    for results in runner.map(_reduce, samples, job, description="Reading", unit="sample"):
-        for tally, of_context, (row, summary) in zip(job.tallies, summaries, results, strict=True):
-            tally.add(row)
-            of_context.append(summary)
+    summaries: list[list[Summary]] = [[] for _ in tallies]
+    if job.folder is not None and (n_finished := len(list(job.folder.glob("*[0-9a-f].npz")))):
+        logger.info(
+            "Going on from a read that finished %d batches of files. Those that have changed are read again.",
+            n_finished,
+        )
+    for results in runner.map(_read_batch, list(enumerate(batches(samples))), job, description="Reading", unit="batch"):
+        for tally, of_context, (rows, own) in zip(tallies, summaries, results, strict=True):
+            tally.add(rows)
+            of_context.extend(own)
     return summaries
 
 
-def _reduce(sources: Sequence[Any], job: _Job) -> list[tuple[Any, Summary]]:
-    results = []
-    for tally, *read in zip(job.tallies, *map(job.read, sources), strict=True):
-        files = [calls.without(job.controls) for calls in read]
-        covered = sum_calls(files, sources[0])
-        calls = covered.by_majority() if job.count == "sites" else covered
-        results.append((tally.reduce(calls, sources[0]), Summary.of(files, covered, calls)))
-    return results
+def _read_batch(item: tuple[int, Samples], job: _Job) -> list[tuple[Any, list[Summary]]]:
+    number, batch = item
+    if job.folder is not None and not job.folder.is_dir():
+        raise FileNotFoundError(f"A worker cannot see {job.folder.parent}. Put the store where all workers can.")
+    if job.folder is None or job.recipe is None:
+        return _reduce(batch, job, Path(job.folder or "", f"batch{number}"))
+    stem = job.folder / f"{number}-{batch_name(batch, job.recipe)}"
+    return [remembered(stem, lambda: _reduce(batch, job, stem)[0])]
+
+
+def _reduce(batch: Samples, job: _Job, stem: Path) -> list[tuple[Any, list[Summary]]]:
+    sources, counted = iter(job.read(list(chain(*batch)))), []
+    for own in batch:
+        stop_if_cancelled()
+        by_context = zip(*islice(sources, len(own)), strict=True)
+        counted.append([_counted(read, own[0], job) for read in by_context])
+    by_sample = (zip(*of_context, strict=True) for of_context in zip(*counted, strict=True))
+    return [(reduce(calls, stem), list(own)) for reduce, (calls, own) in zip(job.reducers, by_sample, strict=True)]
+
+
+def _counted(read: Sequence[Calls], source: Any, job: _Job) -> tuple[Calls, Summary]:
+    files = [calls.without(job.controls) for calls in read]
+    covered = sum_calls(files, source)
+    calls = covered.by_majority() if job.count == "sites" else covered
+    return replace(calls, source=source), Summary.of(files, covered, calls)
 
 
 def _assemble(

@@ -107,7 +107,7 @@ def read_amethyst(
     read = partial(_read_cell, contexts=contexts, first_position=int(one_based), names=_Names.of(whole, spiked))
     return count_calls(
         [sources[i] for i in kept],
-        read,
+        partial(map, read),
         obs.iloc[kept],
         context=context,
         regions=features,

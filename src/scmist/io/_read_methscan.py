@@ -83,7 +83,7 @@ def read_methscan(
         obs, runner = pd.DataFrame(index=pd.Index(cells)), Runner(progress=False)
         return count_calls(
             [[cell] for cell in cells],
-            read,
+            partial(map, read),
             obs,
             context=context,
             regions=regions,

@@ -17,9 +17,10 @@ from ._controls import ControlNames, Controls
 from ._counting import as_contexts, count_calls
 from ._formats import Format, find_format
 from ._sample_sheet import Files, list_samples
-from ._site_rows import Selection, read_calls
+from ._site_rows import Selection, read_files
 
 if TYPE_CHECKING:
+    from distributed import Client
     from mudata import MuData
 
 
@@ -37,7 +38,9 @@ def read_methylation(
     sparse: bool | None = None,
     store: StrPath | None = None,
     overwrite: bool = False,
+    feature_names: bool = True,
     n_jobs: int | None = None,
+    client: "Client | None" = None,
     progress: bool = True,
 ) -> "AnnData | MuData":
     """Count methylated and total calls in one file per cell or sample, over regions or at every site.
@@ -79,11 +82,12 @@ def read_methylation(
         there are more than 250 million entries.
     store
         A ``.zarr`` to write, for more calls than memory holds. The counts are returned lazily and stay there, laid out
-        along the genome for :func:`scmist.tl.scan`.
+        along the genome for :func:`scmist.tl.scan`. If the job is killed, the same call goes on from the files that it
+        had finished. The workers of a `client` must see the files and the store's folder.
     overwrite
         Whether `store` may replace results, annotations or other data. A store of bare counts is always replaced.
-    n_jobs
-        The number of files read at once. By default, one for each core.
+    feature_names
+        With a `store` of sites, whether to hold their names in memory too, as in :func:`read_store`.
 
     Returns
     -------
@@ -115,11 +119,11 @@ def read_methylation(
     layout, contexts, spiked = find_format(format), as_contexts(context), Controls.of(controls)
     selection = _select(layout, contexts, modification, merge_strands, spiked, by_site=regions is None)
     strands = {name: {"strands": "merged" if selection.merges(name) else "separate"} for name in contexts}
-    runner = Runner(n_jobs, progress=progress)
+    runner = Runner(n_jobs, client, progress)
     samples, obs = list_samples(files)
     return count_calls(
         samples,
-        partial(read_calls, selection=selection),
+        partial(read_files, selection=selection),
         obs,
         context=context,
         modification=modification,
@@ -130,6 +134,8 @@ def read_methylation(
         store=store,
         overwrite=overwrite,
         recorded=strands if layout.has_strands else None,
+        recipe=repr(selection),
+        feature_names=feature_names,
         runner=runner,
     )
 

@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from sys import intern
 from typing import Any
 
@@ -27,7 +28,7 @@ class Summary:
     chromosomes: list[str]
     evidence: Evidence
     left_out: Counter[str]
-    fingerprints: list[object]
+    fingerprints: list[str | None]
     """Of each file, or None for one that is empty."""
     has_upstream_base: bool
     is_context_assumed: bool
@@ -39,7 +40,7 @@ class Summary:
         return cls(
             len(covered.sites),
             counted.methylated.sum(dtype=np.int64) / n_calls if n_calls else np.nan,
-            [intern(name) for name in covered.chromosomes],
+            list(map(intern, covered.chromosomes)),
             covered.evidence,
             covered.left_out,
             [calls.fingerprint() if len(calls.sites) else None for calls in files],
@@ -88,7 +89,7 @@ def report_copies(samples: Sequence[Sequence[Any]], contexts: list[list[Summary]
 
 def report_chromosomes(contexts: list[list[Summary]], regions: pd.DataFrame | None) -> None:
     """Log how the names of chromosomes were matched, and refuse regions that share none with the files."""
-    in_files = list(dict.fromkeys(name for summaries in contexts for each in summaries for name in each.chromosomes))
+    in_files = list(dict.fromkeys(chain.from_iterable(each.chromosomes for each in chain(*contexts))))
     in_regions = [] if regions is None else list(regions["chrom"].cat.categories)
     spellings: dict[str, list[str]] = {}
     for name in dict.fromkeys([*in_files, *in_regions]):

@@ -1,11 +1,12 @@
 """Stream large text files through polars."""
 
+import codecs
 from collections.abc import Mapping
 from pathlib import Path
 
 import polars as pl
 
-from ._text import HEAD_BYTES, damaged, open_text
+from ._text import HEAD_BYTES, damaged, open_text, unpacked_bytes
 from ._values import ERROR_VALUE
 
 _BGZIP_START = b"BC\x02\x00"
@@ -67,15 +68,29 @@ def first_fault(rows: pl.LazyFrame, rules: Mapping[str, pl.Expr], path: Path) ->
     return next((f"in line {line}, {problem}. It reads {text[:200]!r}." for line, text, problem in faults.rows()), None)
 
 
+def table_bytes(path: Path, n_leading: int) -> bytes:
+    """Return the lines of a small file after its leading ones, each with a line feed."""
+    _refuse_cut_bgzip(path)
+    text = unpacked_bytes(path).removeprefix(codecs.BOM_UTF8)
+    if text.count(b"\n", 0, HEAD_BYTES) <= n_leading:
+        raise ValueError(f"The lines of {path} do not end in line feeds.")
+    text = text.split(b"\n", n_leading)[-1]
+    return text if text.endswith(b"\n") else text + b"\n"
+
+
 def collect(query: pl.LazyFrame, path: Path) -> pl.DataFrame:
     """Run a query over the file at `path`, holding only the rows that it keeps."""
-    with path.open("rb") as file:
-        # Cut between two of its blocks, a bgzip file is still valid gzip.
-        if file.read(16)[12:] == _BGZIP_START:
-            file.seek(max(0, path.stat().st_size - len(_BGZIP_END)))
-            if file.read() != _BGZIP_END:
-                raise damaged(path, "bgzip's end marker is missing")
+    _refuse_cut_bgzip(path)
     try:
         return query.collect(engine="streaming")
     except (OSError, pl.exceptions.PolarsError) as error:
         raise damaged(path, str(error).splitlines()[0]) from error
+
+
+def _refuse_cut_bgzip(path: Path) -> None:
+    """Cut between two of its blocks, a bgzip file is still valid gzip."""
+    with path.open("rb") as file:
+        if file.read(16)[12:] == _BGZIP_START:
+            file.seek(max(0, path.stat().st_size - len(_BGZIP_END)))
+            if file.read() != _BGZIP_END:
+                raise damaged(path, "bgzip's end marker is missing")

@@ -2,9 +2,13 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -16,7 +20,7 @@ from ._controls import CCC, Controls, Evidence
 from ._formats import DECIMALS, INTEGERS, SKIP, Format
 from ._layout import Layout, find_layout
 from ._percents import reads_from_percents
-from ._scan import collect, first_fault, line_end, scan_fields
+from ._scan import collect, first_fault, line_end, scan_fields, table_bytes
 from ._tables import SUMMARY_LINE
 from ._values import as_chromosome
 
@@ -28,6 +32,7 @@ _NOME = re.compile("GpC|NOMe")
 # Callers that go by the reads report a few CpGs that variants have made, beside those of the reference.
 _MAX_OVERLAPPING = 0.005
 _MAX_OVERLAPS_BY_CHANCE = 10
+_SMALL_FILE = 2**19
 
 
 @dataclass(frozen=True)
@@ -48,18 +53,26 @@ class Selection:
         return self.merge_strands and context.endswith("CG")
 
 
-def read_calls(path: Path, selection: Selection) -> list[Calls]:
-    """Read the calls of one file in each of the selected contexts."""
-    layout = find_layout(path, selection.format, selection.contexts)
-    if layout is None:
-        return [Calls.none() for _ in selection.contexts]
+def read_files(paths: Sequence[Path], selection: Selection) -> Iterator[list[Calls]]:
+    """Yield the calls of each file in each of the selected contexts."""
+    layouts = [find_layout(path, selection.format, selection.contexts) for path in paths]
+    small: dict[Layout, list[Path]] = {}
+    for path, layout in zip(paths, layouts, strict=True):
+        if layout is not None and path.stat().st_size < _SMALL_FILE:
+            small.setdefault(layout, []).append(path)
+    parsed = {path: rows for layout, own in small.items() for path, rows in _together(own, layout, selection)}
+    for path, layout in zip(paths, layouts, strict=True):
+        yield _calls(path, layout, selection, parsed.get(path)) if layout else [Calls.none()] * len(selection.contexts)
+
+
+def _calls(path: Path, layout: Layout, selection: Selection, rows: pl.DataFrame | None) -> list[Calls]:
     for context in selection.contexts:
         if CONTEXTS[context][0] and "context" in layout.columns and not layout.n_upstream:
             raise ValueError(
                 f"{path} does not give the base before each cytosine, which context={context!r} needs. "
                 "If the caller has left GCG out already, pass context='CG' or 'CH'."
             )
-    rows = _parse(path, layout, selection)
+    rows = _with_reads(_checked_rows(path, layout, selection) if rows is None else rows, layout)
     evidence: Evidence = {}
     left_out: Counter[str] = Counter()
     if "context" in layout.columns:
@@ -99,50 +112,70 @@ def _calls_in(context: str, rows: pl.DataFrame, path: Path, layout: Layout, sele
         if selection.merge_strands and (merged["start"] < 0).any():
             raise ValueError(f"{path} has a CpG on the minus strand at a chromosome's first base, which cannot be.")
         rows = merged if selection.merge_strands else rows
-    lengths, labels = rows["chrom"].rle().struct.unnest()
+    lengths, runs = rows["chrom"].rle().struct.unnest()
     start, methylated, total = (rows[name].to_numpy() for name in ("start", "methylated", "total"))
     strand = rows["strand"].to_numpy() if selection.keep_strands and not selection.merges(context) else None
-    names = {label: as_chromosome(label) for label in labels.unique()}
-    if gaps := [label for label, name in names.items() if name is None]:
-        raise ValueError(f"{path} has rows whose chromosome is {gaps[0]!r}. Fill it in, or delete them.")
-    if any(label != name for label, name in names.items()):
-        labels = labels.replace(names)
-    return sort_calls(labels.to_numpy(), lengths.to_numpy(), start, methylated, total, path, strand)
-
-
-def _parse(path: Path, layout: Layout, selection: Selection) -> pl.DataFrame:
-    """Return ``chrom``, the 0-based ``start``, ``methylated`` and ``total`` of the covered rows that are of use."""
-    rows = _checked_rows(path, layout, selection)
-    if "percent" in rows:
-        percent, total = rows["percent"].to_numpy(), rows["total"].to_numpy()
-        # Only gemBS writes genotypes.
-        rows = rows.with_columns(
-            methylated=reads_from_percents(percent, total, usually_cut="genotype" in layout.columns)
+    if None in (names := list(map(as_chromosome, runs.to_list()))):
+        raise ValueError(
+            f"{path} has rows whose chromosome is {runs[names.index(None)]!r}. Fill it in, or delete them."
         )
-    return rows
+    return sort_calls(names, lengths.to_numpy(), start, methylated, total, path, strand)
+
+
+def _with_reads(rows: pl.DataFrame, layout: Layout) -> pl.DataFrame:
+    """Turn any percents into methylated reads."""
+    if "percent" not in rows:
+        return rows
+    percent, total = rows["percent"].to_numpy(), rows["total"].to_numpy()
+    # Only gemBS writes genotypes.
+    return rows.with_columns(methylated=reads_from_percents(percent, total, usually_cut="genotype" in layout.columns))
+
+
+def _together(paths: list[Path], layout: Layout, selection: Selection) -> list[tuple[Path, pl.DataFrame]]:
+    """Parse small files as one, since a query costs as much as 10,000 rows. Return none if any needs a closer look."""
+    query = _query_for(layout, selection)
+    try:
+        texts = [table_bytes(path, layout.n_leading) for path in paths]
+        table = pl.read_csv(b"".join(texts), **_options(layout)).with_row_index("row")
+        rows = table.lazy().filter(query.keep).select(*query.outputs, "row", valid=query.valid).collect()
+    except (ValueError, pl.exceptions.PolarsError):
+        return []
+    ends = np.cumsum([0, *(text.count(b"\n") for text in texts)])
+    if len(table) != ends[-1] or not _is_tidy(rows):
+        return []
+    edges, rows = pairwise(rows["row"].to_numpy().searchsorted(ends).tolist()), rows.drop("row", "valid").rechunk()
+    return [(path, rows[first:stop]) for path, (first, stop) in zip(paths, edges, strict=True)]
 
 
 def _checked_rows(path: Path, layout: Layout, selection: Selection) -> pl.DataFrame:
-    format = selection.format
-    # Near a chromosome's ends, Bismark leaves its longer contexts empty.
-    n_optional = max(0, len(layout.columns) - len(format.columns) + format.n_optional) if format.n_optional else 0
-    query = _query(
-        layout.columns, n_optional, layout.n_upstream, selection.contexts, selection.modification, selection.controls
-    )
-    try:
-        rows = collect(_scan_typed(path, layout).filter(query.keep).select(*query.outputs, valid=query.valid), path)
-        labels = rows["chrom"].rle().struct.field("value") + " "
-        if rows["valid"].all() and not labels.str.contains(rf'{SUMMARY_LINE}|^[\s#]|"|\s $').any():
+    """Return ``chrom``, the 0-based ``start``, ``methylated`` and ``total`` of the covered rows that are of use."""
+    query = _query_for(layout, selection)
+    with suppress(ValueError):
+        table = pl.scan_csv(path, skip_lines=layout.n_leading, eol_char=line_end(path), glob=False, **_options(layout))
+        if _is_tidy(rows := collect(table.filter(query.keep).select(*query.outputs, valid=query.valid), path)):
             return rows.drop("valid")
-    except ValueError:
-        pass
     # Read as text, which is several times slower, the file either proves merely untidy or shows the line at fault.
-    fields = scan_fields(path, _types(layout.columns), layout.separator_pattern, n_optional)
+    fields = scan_fields(path, _types(layout.columns), layout.separator_pattern, _n_optional(layout, selection.format))
     is_summary = pl.any_horizontal((pl.col("text", "chrom") + " ").str.contains(SUMMARY_LINE)).fill_null(False)
     fields = fields.filter(pl.col("line") > layout.n_leading, ~is_summary)
     if fault := first_fault(fields, {problem: holds | ~query.keep for problem, holds in query.rules.items()}, path):
-        raise ValueError(f"{path} does not fit format {format.name!r}: {fault}")
+        raise ValueError(f"{path} does not fit format {selection.format.name!r}: {fault}")
     return collect(fields.filter(query.keep).select(query.outputs), path)
+
+
+def _is_tidy(rows: pl.DataFrame) -> bool:
+    labels = rows["chrom"].rle().struct.field("value").unique() + " "
+    return bool(rows["valid"].all()) and not labels.str.contains(rf'{SUMMARY_LINE}|^[\s#\ufeff]|"|\s $').any()
+
+
+def _n_optional(layout: Layout, format: Format) -> int:
+    """Return how many last fields a row may lack. Near a chromosome's ends, Bismark leaves long contexts empty."""
+    return max(0, len(layout.columns) - len(format.columns) + format.n_optional) if format.n_optional else 0
+
+
+def _query_for(layout: Layout, selection: Selection) -> "_Query":
+    shape = layout.columns, _n_optional(layout, selection.format), layout.n_upstream
+    return _query(*shape, selection.contexts, selection.modification, selection.controls)
 
 
 def _refuse_overlapping_cpgs(path: Path, cpgs: pl.DataFrame, *, is_modkit: bool) -> None:
@@ -162,18 +195,11 @@ def _types(columns: tuple[str, ...]) -> dict[str, type[pl.DataType]]:
     return {f"column {i}" if role == SKIP else role: numbers.get(role, pl.String) for i, role in enumerate(columns)}
 
 
-def _scan_typed(path: Path, layout: Layout) -> pl.LazyFrame:
-    return pl.scan_csv(
-        path,
-        schema=_types(layout.columns),
-        has_header=False,
-        separator=layout.separator,
-        skip_lines=layout.n_leading,
-        quote_char=None,
-        eol_char=line_end(path),
-        null_values={"fraction": "na" if "base" in layout.columns else "."} if "fraction" in layout.columns else None,
-        glob=False,
-    )
+def _options(layout: Layout) -> dict[str, Any]:
+    """Return how polars is to read a tidy file."""
+    missing = {"fraction": "na" if "base" in layout.columns else "."} if "fraction" in layout.columns else None
+    plain = {"has_header": False, "quote_char": None, "null_values": missing}
+    return plain | {"schema": _types(layout.columns), "separator": layout.separator}
 
 
 @dataclass(frozen=True)

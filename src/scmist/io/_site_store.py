@@ -1,9 +1,9 @@
 """Gather the calls of many files into a zarr store that is laid out along the genome."""
 
-import tempfile
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,8 +16,9 @@ from zarr.codecs import BloscCodec
 from .._core.counts import METHYLATED, TOTAL
 from .._core.files import StrPath, atomic
 from .._core.lazy import read_matrix_lazily
-from ._calls import Calls
-from ._spill import Row, Spill, Window, as_row
+from .._core.runner import Runner
+from .._genome.coordinates import interval_names
+from ._spill import Arrays, Spill, Window, write_cells
 from ._tallies import site_table
 
 CHUNK_LENGTH = 2**18
@@ -30,14 +31,13 @@ _STORAGE = _UNSHARDED | {"chunks": (CHUNK_LENGTH,), "compressors": BloscCodec(cn
 class StoreTally:
     """Every site that some file covers, in memory that does not grow with the calls."""
 
-    def __init__(self, root: zarr.Group, spill: Spill) -> None:
-        self.root, self.spill = root, spill
+    reduce = staticmethod(write_cells)
 
-    def reduce(self, calls: Calls, source: object) -> Row:
-        return as_row(calls)
+    def __init__(self, root: zarr.Group, spill: Spill, runner: Runner, *, named: bool) -> None:
+        self.root, self.spill, self._runner, self._named = root, spill, runner, named
 
-    def add(self, row: Row) -> None:
-        self.spill.add(row)
+    def add(self, rows: Arrays) -> None:
+        self.spill.add(rows)
 
     def finish(self) -> tuple[Any, Any, pd.DataFrame]:
         layers = {name: SparseWriter(self.root.create_group(f"layers/{name}")) for name in (METHYLATED, TOTAL)}
@@ -46,7 +46,7 @@ class StoreTally:
             layers[METHYLATED].add(window.methylated, window.cell, window.ends)
             layers[TOTAL].add(window.total, window.cell, window.ends)
 
-        var = drain(self.spill, write)
+        var = drain(self.spill, write, self._runner, named=self._named)
         shape = self.spill.n_cells, len(var)
         methylated, total = (read_matrix_lazily(layer.finish("csc", shape)) for layer in layers.values())
         return methylated, total, var
@@ -56,31 +56,30 @@ class StoreTally:
         with settings.override(allow_write_nullable_strings=True):
             write_elem(self.root, "obs", adata.obs, dataset_kwargs=_UNSHARDED)
             write_elem(self.root, "uns", dict(adata.uns), dataset_kwargs=_UNSHARDED)
-            _write_features(self.root, adata.var)
+            _write_features(self.root, adata.var, named=self._named)
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # That only zarr-python reads this index.
             zarr.consolidate_metadata(self.root.store)
 
 
-def drain(spill: Spill, take: Callable[[Window], None]) -> pd.DataFrame:
+def drain(spill: Spill, take: Callable[[Window], None], runner: Runner, *, named: bool = True) -> pd.DataFrame:
     """Hand each window of a spill to `take`, and return the `var` of all their sites."""
-    positions: dict[str, list[np.ndarray]] = {}
-    strands = []
-    for chromosome, window in spill.windows():
-        positions.setdefault(chromosome, []).append(window.position.astype(np.int32))
+    sites, strands = bytearray(), bytearray()
+    for window in spill.windows(runner):
+        sites += window.sites.data
         if window.strand is not None:
-            strands.append(window.strand)
+            strands += window.strand.data
         take(window)
-    strand = np.concatenate(strands) if strands else None
-    return site_table({name: np.concatenate(positions.pop(name)) for name in list(positions)}, strand)
+    strand = np.frombuffer(strands, np.int8) if strands else None
+    return site_table(spill.chromosomes.in_order()[0], np.frombuffer(sites, np.int64), strand, named=named)
 
 
 @contextmanager
-def new_store(path: StrPath) -> Iterator[StoreTally]:
-    """Yield a tally whose store takes the place of `path` if the block succeeds."""
-    with atomic(path) as draft, tempfile.TemporaryFile(dir=draft.parent) as file:
+def new_store(path: StrPath, runner: Runner, folder: Path | None = None, *, named: bool = True) -> Iterator[StoreTally]:
+    """Yield a tally whose store takes the place of `path` if the block succeeds. Its runs lie in any `folder`."""
+    with atomic(path) as draft:
         root = zarr.open_group(draft, mode="w", zarr_format=3, attributes=_encoding("anndata"))
         root.create_group("layers", attributes=_encoding("dict"))
-        yield StoreTally(root, Spill(file))
+        yield StoreTally(root, Spill(folder or draft.parent), runner, named=named)
 
 
 def _encoding(kind: str, version: str = "0.1.0") -> dict[str, Any]:
@@ -137,7 +136,7 @@ def new_dense(root: zarr.Group, name: str, shape: tuple[int, int], dtype: type) 
     return root.create_array(name, shape=shape, dtype=dtype, attributes=_encoding("array", "0.2.0"), **storage)
 
 
-def _write_features(root: Any, var: pd.DataFrame) -> None:
+def _write_features(root: Any, var: pd.DataFrame, *, named: bool) -> None:
     """Write the `var` of sites a chunk at a time: anndata would make a second copy of tens of millions of names."""
     arrays = {var.index.name or "_index": np.asarray(var.index)}
     for name, column in var.items():
@@ -152,4 +151,9 @@ def _write_features(root: Any, var: pd.DataFrame) -> None:
         array.resize(len(var))
         for start in range(0, len(var), CHUNK_LENGTH):
             part = slice(start, start + CHUNK_LENGTH)
-            array[part] = values[part]
+            if named or name != "_index":
+                array[part] = values[part]
+            else:
+                array[part] = np.asarray(
+                    interval_names(var["chrom"].array[part], arrays["start"][part], arrays["end"][part])
+                )

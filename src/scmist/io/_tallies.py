@@ -1,25 +1,30 @@
-"""Gather the calls of many files into count matrices, one row at a time."""
+"""Gather the calls of many files into count matrices, a batch of rows at a time."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from .._core.lazy import unnamed
 from .._genome.coordinates import chromosome_key, chromosome_rank, interval_names
-from ._calls import STRANDS, Calls, narrow_counts, pack, unpack
+from ._calls import STRANDS, Calls, Chromosomes, narrow_counts, pack, unpack
 from ._matrices import MAX_DENSE_ENTRIES
 
 
 class Tally(Protocol):
     """Counts of all files over one kind of feature."""
 
-    def reduce(self, calls: Calls, source: object) -> Any:
-        """Return what is kept of one file. Workers call this at the same time."""
+    @property
+    def reduce(self) -> Callable[[Iterable[Calls], Path], Any]:
+        """What workers keep of the calls of a batch. They may write files that start with the path."""
 
-    def add(self, row: Any) -> None:
-        """Take the result of `reduce` as the next row."""
+    def add(self, rows: Any) -> None:
+        """Take a result of `reduce` as the next rows."""
 
     def finish(self) -> tuple[Any, Any, pd.DataFrame]:
         """Return the methylated counts, the total counts and the features."""
@@ -54,103 +59,124 @@ class _SparseRows:
         return next_layer(columns if dense else columns.copy()), next_layer(columns)
 
 
-class RegionTally:
+@dataclass(frozen=True)
+class RegionSums:
     """Sums over regions, which may overlap and come in any order."""
 
-    def __init__(self, regions: pd.DataFrame, n_files: int, *, as_sparse: bool | None) -> None:
-        self._regions = regions
-        keys = [chromosome_key(name) for name in regions["chrom"].cat.categories]
-        self._numbers = {key: i for i, key in enumerate(sorted(set(keys), key=chromosome_rank))}
-        chromosome = np.array([self._numbers[key] for key in keys])[regions["chrom"].cat.codes]
+    keys: list[str]
+    edge_chromosome: np.ndarray
+    edge_position: np.ndarray
+    starts: np.ndarray
+    ends: np.ndarray
+    """Which of the edges each region has."""
+
+    @classmethod
+    def of(cls, regions: pd.DataFrame) -> "RegionSums":
+        """Sort the edges, which are then found several times faster. Windows share half of theirs."""
+        own = [chromosome_key(name) for name in regions["chrom"].cat.categories]
+        keys = sorted(set(own), key=chromosome_rank)
+        chromosome = pd.Index(keys).get_indexer(own)[regions["chrom"].cat.codes]
         edges = np.stack([pack(chromosome, regions[side].to_numpy()) for side in ("start", "end")])
-        # Sorted edges are found several times faster, and windows share half of theirs.
         edges, places = np.unique(edges, return_inverse=True)
-        self._edge_chromosome, self._edge_position = unpack(edges)
-        self._starts, self._ends = places.reshape(2, -1)
+        return cls(keys, *unpack(edges), *places.reshape(2, -1))
+
+    def __call__(self, batch: Iterable[Calls], _stem: Path) -> dict[str, np.ndarray]:
+        """Return the covered regions of each cell in turn, with their sums."""
+        rows = [self._sums(calls) for calls in batch]
+        return {"entries": np.hstack(rows), "pointers": np.cumsum([0, *(row.shape[1] for row in rows)])}
+
+    def _sums(self, calls: Calls) -> np.ndarray:
+        own = {chromosome_key(name): i for i, name in enumerate(calls.chromosomes)}
+        numbers = np.array([own.get(key, -1) for key in self.keys])
+        n_before = calls.sites.searchsorted(pack(numbers[self.edge_chromosome], self.edge_position))
+        starts, ends = n_before[self.starts], n_before[self.ends]
+        covered, running = np.flatnonzero(ends > starts), np.zeros(len(calls.sites) + 1, np.int64)
+        starts, ends = starts[covered], ends[covered]
+
+        def sums(counts: np.ndarray) -> np.ndarray:
+            running[1:] = counts
+            running.cumsum(out=running)
+            return narrow_counts(running[ends] - running[starts], calls.source)
+
+        return np.stack([covered, sums(calls.methylated), sums(calls.total)], dtype=np.int32)
+
+
+class RegionTally:
+    """The counts over regions."""
+
+    def __init__(self, regions: pd.DataFrame, n_files: int, *, as_sparse: bool | None) -> None:
+        self._regions, self.reduce = regions, RegionSums.of(regions)
         if as_sparse is None:
             as_sparse = n_files * len(regions) > MAX_DENSE_ENTRIES
         self._sparse = _SparseRows() if as_sparse else None
         self._dense = [np.zeros((0 if as_sparse else n_files, len(regions)), np.int32) for _ in range(2)]
         self._n_added = 0
 
-    def reduce(self, calls: Calls, source: object) -> tuple[np.ndarray, np.ndarray]:
-        own = {chromosome_key(name): i for i, name in enumerate(calls.chromosomes)}
-        renumbered = np.array([own.get(key, -1) for key in self._numbers])
-        n_before = calls.sites.searchsorted(pack(renumbered[self._edge_chromosome], self._edge_position))
-        starts, ends = n_before[self._starts], n_before[self._ends]
-        running = np.zeros(len(calls.sites) + 1, np.int64)
-
-        def sums(counts: np.ndarray) -> np.ndarray:
-            running[1:] = counts
-            running.cumsum(out=running)
-            return narrow_counts(running[ends] - running[starts], source)
-
-        return sums(calls.methylated), sums(calls.total)
-
-    def add(self, row: tuple[np.ndarray, np.ndarray]) -> None:
-        methylated, total = row
-        if self._sparse is None:
-            self._dense[0][self._n_added], self._dense[1][self._n_added] = methylated, total
-        else:
-            covered = np.flatnonzero(total)
-            self._sparse.add(covered, methylated[covered], total[covered])
-        self._n_added += 1
+    def add(self, rows: dict[str, np.ndarray]) -> None:
+        for first, stop in pairwise(rows["pointers"]):
+            covered, methylated, total = rows["entries"][:, first:stop]
+            if self._sparse is None:
+                self._dense[0][self._n_added, covered], self._dense[1][self._n_added, covered] = methylated, total
+            else:
+                self._sparse.add(covered, methylated, total)
+            self._n_added += 1
 
     def finish(self) -> tuple[Any, Any, pd.DataFrame]:
         methylated, total = self._sparse.finish(len(self._regions), dense=False) if self._sparse else self._dense
         return methylated, total, self._regions
 
 
-@dataclass(frozen=True)
-class _SiteRow:
-    lengths: dict[str, int]
-    """The number of sites on each chromosome."""
-    position: np.ndarray
-    methylated: np.ndarray
-    total: np.ndarray
-    strand: np.ndarray | None
-
-
 class SiteTally:
     """Every site that some file covers. Rows hold positions until all sites are known, and then column numbers."""
 
     def __init__(self, *, as_sparse: bool | None) -> None:
-        self._as_sparse = as_sparse
-        self._rows = _SparseRows()
-        self._spellings: dict[str, str] = {}
-        self._stretches: dict[str, list[tuple[int, slice]]] = {}
+        self._as_sparse, self._rows, self._chromosomes = as_sparse, _SparseRows(), Chromosomes()
+        self._stretches: list[np.ndarray] = []
+        """The number of each chromosome of a row, and how many of its sites lie there."""
         self._strands: dict[int, np.ndarray] = {}
 
-    def reduce(self, calls: Calls, source: object) -> _SiteRow:
-        lengths = dict(zip(calls.chromosomes, np.diff(calls.edges()).tolist(), strict=True))
-        return _SiteRow(lengths, calls.sites.astype(np.int32), calls.methylated, calls.total, calls.strand)
+    @staticmethod
+    def reduce(batch: Iterable[Calls], _stem: Path) -> list[Calls]:
+        return list(batch)
 
-    def add(self, row: _SiteRow) -> None:
-        number, first = len(self._rows.pointers) - 1, 0
-        for name, length in row.lengths.items():
-            key = chromosome_key(name)
-            self._spellings.setdefault(key, name)
-            self._stretches.setdefault(key, []).append((number, slice(first, first + length)))
-            first += length
-        self._rows.add(row.position, row.methylated, row.total)
-        if row.strand is not None:
-            self._strands[number] = row.strand
+    def add(self, rows: list[Calls]) -> None:
+        for calls in rows:
+            if calls.strand is not None:
+                self._strands[len(self._stretches)] = calls.strand
+            numbers = self._chromosomes.add(calls.chromosomes)
+            self._stretches.append(np.array([numbers, np.diff(calls.edges())], np.int32))
+            self._rows.add(calls.sites, calls.methylated, calls.total)
 
     def finish(self) -> tuple[Any, Any, pd.DataFrame]:
-        keys = sorted(self._stretches, key=chromosome_rank)
-        positions: dict[str, np.ndarray] = {}
-        n_sites = 0
-        for key in keys:
-            own = _number_sites([self._rows.columns(i)[part] for i, part in self._stretches[key]], n_sites)
-            positions[self._spellings[key]] = own
-            n_sites += len(own)
-        strand = np.zeros(n_sites, np.int8) if self._strands else None
-        while strand is not None and self._strands:
-            row, own = self._strands.popitem()
-            strand[self._rows.columns(row)] |= own
-        pointers = self._rows.pointers
-        dense = are_sites_dense(pointers[-1], (len(pointers) - 1, n_sites), self._as_sparse)
-        return *self._rows.finish(n_sites, dense=dense), site_table(positions, strand)
+        (names, rank), n_rows = self._chromosomes.in_order(), len(self._stretches)
+
+        def sites_of(row: int) -> np.ndarray:
+            numbers, lengths = self._stretches[row]
+            return pack(rank[numbers], 0).repeat(lengths) | self._rows.columns(row)
+
+        sites = _union(map(sites_of, range(n_rows)))
+        strand = np.zeros(len(sites), np.int8) if self._strands else None
+        for row in range(n_rows):
+            self._rows.columns(row)[:] = columns = sites.searchsorted(sites_of(row))
+            if strand is not None and row in self._strands:
+                strand[columns] |= self._strands.pop(row)
+        dense = are_sites_dense(self._rows.pointers[-1], (n_rows, len(sites)), self._as_sparse)
+        return *self._rows.finish(len(sites), dense=dense), site_table(names, sites, strand)
+
+
+def _union(parts: Iterable[np.ndarray]) -> np.ndarray:
+    """Return the distinct values in order, while holding not much more than twice as many."""
+
+    def distinct(arrays: list[np.ndarray]) -> np.ndarray:
+        (values := np.concatenate(arrays)).sort()
+        return values[np.diff(values, prepend=-1) != 0]
+
+    waiting, n_new = [np.empty(0, np.int64)], 0
+    for part in parts:
+        waiting.append(part)
+        if (n_new := n_new + len(part)) > len(waiting[0]) + 2**20:
+            waiting, n_new = [distinct(waiting)], 0
+    return distinct(waiting)
 
 
 def are_sites_dense(n_calls: int, shape: tuple[int, int], as_sparse: bool | None) -> bool:
@@ -158,23 +184,15 @@ def are_sites_dense(n_calls: int, shape: tuple[int, int], as_sparse: bool | None
     return 2 * n_calls >= shape[0] * shape[1] if as_sparse is None else not as_sparse
 
 
-def site_table(positions: dict[str, np.ndarray], strand: np.ndarray | None) -> pd.DataFrame:
-    """Return the `var` of the sites at some positions of each chromosome."""
-    codes = np.repeat(np.arange(len(positions), dtype=np.int32), [len(part) for part in positions.values()])
-    chrom = pd.Categorical.from_codes(codes, list(positions))
-    start = np.concatenate(list(positions.values()), dtype=np.int64)
-    var = pd.DataFrame({"chrom": chrom, "start": start, "end": start + 1}, copy=False)
+def site_table(
+    chromosomes: list[str], sites: np.ndarray, strand: np.ndarray | None, *, named: bool = True
+) -> pd.DataFrame:
+    """Return the `var` of some sorted packed sites, whose array it takes over. Names take most of its memory."""
+    sizes = np.diff(sites.searchsorted(pack(np.arange(len(chromosomes) + 1), 0)))
+    chrom = pd.Categorical(used := np.array(chromosomes, object)[sizes > 0], used).repeat(sizes[sizes > 0])
+    sites &= 2**32 - 1
+    var = pd.DataFrame({"chrom": chrom, "start": sites, "end": sites + 1}, copy=False)
     if strand is not None:
         var["strand"] = pd.Categorical.from_codes(strand - 1, STRANDS)
-    var.index = interval_names(chrom, start, var["end"].to_numpy())
+    var.index = interval_names(chrom, sites, var["end"].to_numpy()) if named else unnamed(len(var))
     return var
-
-
-def _number_sites(stretches: list[np.ndarray], first: int) -> np.ndarray:
-    """Replace the positions on one chromosome by column numbers from `first`, and return the distinct positions."""
-    positions = np.concatenate(stretches)
-    positions.sort()
-    positions = positions[np.diff(positions, prepend=-1) != 0]
-    for stretch in stretches:
-        stretch[:] = first + positions.searchsorted(stretch)
-    return positions

@@ -1,8 +1,6 @@
 """Turn files into lines of text."""
 
-import gzip
 import io
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import islice
@@ -13,6 +11,7 @@ import charset_normalizer
 import fastexcel
 import numpy as np
 import polars as pl
+from isal import igzip, isal_zlib
 
 from .._core.files import StrPath
 from .._core.log import logger
@@ -54,6 +53,12 @@ def open_text(path: Path) -> Iterator[TextIO]:
         raise ValueError(f"{path} is not UTF-8 text. Save it as UTF-8 text, plain or gzipped.") from None
 
 
+def unpacked_bytes(path: Path) -> bytes:
+    """Return all that a plain or gzipped file holds."""
+    with _unpacked(path) as file:
+        return file.read()
+
+
 def head_lines(path: Path) -> list[str]:
     """Return the first lines of a file that a program wrote."""
     with open_text(path) as file:
@@ -86,8 +91,8 @@ def _lines(text: str) -> list[str]:
 def _unpacked(path: Path) -> Iterator[IO[bytes]]:
     with path.open("rb") as file:
         try:
-            yield gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file  # type: ignore[misc]
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            yield igzip.IGzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file  # type: ignore[misc]
+        except (EOFError, isal_zlib.error, igzip.BadGzipFile) as error:  # type: ignore[misc]
             raise damaged(path, error) from None
 
 

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
@@ -36,6 +37,7 @@ def is_number(text: str) -> bool:
     return True
 
 
+@lru_cache(2**16)
 def as_chromosome(name: str) -> str | None:
     """Undo that spreadsheets and pandas take a chromosome for a number. Return None for a gap or an error value."""
     name = unicodedata.normalize("NFKC", name).strip()
