@@ -15,6 +15,7 @@ from .columns import groups_of, subjects_of, variable_of
 from .design import Variable
 from .fates import Key, as_probabilities, by_lineage, read_fates, time_along_fates
 from .log import logger
+from .obsm import matrix_columns
 from .results import result_names
 from .text import listing
 from .times import stage_times, times_of
@@ -61,6 +62,8 @@ class Observations:
     fates: pd.DataFrame | None = None
     donors: pd.Categorical | None = None
     covariates: dict[str, Variable] = field(default_factory=dict)
+    matrices: dict[str, list[str]] = field(default_factory=dict)
+    """For each covariate that is a key of `obsm`, the names of its columns among `covariates`."""
 
     @classmethod
     def of(
@@ -83,8 +86,14 @@ class Observations:
             groups = groups_of(column(keys.groupby))
             found = replace(found, groups=groups).without(groups.isna(), NO_GROUP, f"no label in obs[{keys.groupby!r}]")
         donors = None if keys.sample_key is None else subjects_of(column(keys.sample_key))
-        covariates = {key: _variable(column(key), categorical) for key in keys.covariates}
-        return replace(found, donors=donors, covariates=covariates)
+        covariates: dict[str, Variable] = {}
+        matrices = {}
+        for key in keys.covariates:
+            if (matrix := matrix_columns(data, modality, key, found.rows)) is None:
+                covariates[key] = _variable(column(key), categorical)
+            else:
+                covariates, matrices[key] = covariates | matrix, list(matrix)
+        return replace(found, donors=donors, covariates=covariates, matrices=matrices)
 
     def _with_time(self, data: Data, modality: str | None, key: Key) -> Observations:
         """Add any fates, and the time. Without weights, a cell is in the lineages in which it has a time."""

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
 from .._core.access import Data, Mask, column_of, mask_of, modality_of
-from .._core.design import Term, Variable, read_formula
+from .._core.design import Term, Variable, as_keys, read_formula
 from .._core.observations import Keys, Observations
 from .._core.text import listing
 from .._genome.sites import Sites
-from .formula import Formula
+from .contrasts import REST, Weighted
+from .formula import Formula, Hypothesis
 from .model.cohort import Cohort
 
 WIDEST_SITE = 4
@@ -27,29 +30,36 @@ class Question:
     groupby: str | None
     covariates: list[str]
     design: str | None
-    term: str | None
+    term: str | Sequence[str] | None
     reference: object
     sample_key: str | None
+    contrasts: Weighted | None = None
 
-    def terms(self) -> tuple[list[Term], Term]:
-        """Return all terms, and the tested one."""
+    def terms(self) -> tuple[list[Term], list[Term]]:
+        """Return all terms, and the tested ones."""
         if self.design is None:
             if self.groupby is None or self.term is not None:
                 raise ValueError('Pass either groupby, or design and term, as in design="~ age + sex", term="age".')
             if self.groupby in self.covariates:
                 raise ValueError(f"Covariate {self.groupby!r} is confounded with the groups. Leave it out.")
-            return [(name,) for name in (self.groupby, *self.covariates)], (self.groupby,)
+            return [(name,) for name in (self.groupby, *self.covariates)], [(self.groupby,)]
         if self.groupby is not None or self.covariates:
             raise ValueError("design takes the place of groupby and covariates. Name them in it, and pass term.")
         terms = read_formula(self.design, "design")
-        names = [":".join(term) for term in terms]
-        if self.term in names or (self.term is None and len(terms) == 1):
-            return terms, terms[names.index(self.term or names[0])]
-        wanted = [set(term) for term in read_formula(self.term, "term")] if self.term else []
-        for term in terms:
-            if [set(term)] == wanted:
-                return terms, term
-        raise ValueError(f"term must name one term of the design ({listing(names, 10) or 'none'}), not {self.term!r}.")
+        if self.term is None and len(terms) == 1:
+            return terms, terms
+        by_name, by_set = {":".join(term): term for term in terms}, {frozenset(term): term for term in terms}
+        wanted = [
+            frozenset(term)
+            for text in as_keys(self.term)
+            for term in ([by_name[text]] if text in by_name else read_formula(text, "term"))
+        ]
+        if not wanted or not set(wanted) <= set(by_set):
+            raise ValueError(
+                f"term must name one term of the design ({listing(by_name, 10) or 'none'}), or several to test jointly, "
+                f"not {self.term!r}."
+            )
+        return terms, [by_set[term] for term in dict.fromkeys(wanted)]
 
 
 @dataclass(frozen=True)
@@ -74,13 +84,22 @@ def read_design(data: Data, modality: str | None, question: Question, mask_obs: 
     others = [name for name in names if name != question.groupby]
     keys = Keys(groupby=question.groupby, sample_key=question.sample_key, covariates=others)
     observations = Observations.of(data, modality, keys, mask_obs)
+    hypothesis = Hypothesis(tested, weighted=question.contrasts)
     if question.reference is not None:
-        factors = _with_reference_first({name: observations.variables[name] for name in tested}, question.reference)
-        for name, values in factors.items():
-            observations = observations.with_variable(name, values)
+        if question.contrasts is not None:
+            raise ValueError("Pass reference or contrasts, not both.")
+        factors = {name: x for name in hypothesis.names if isinstance(x := observations.variables.get(name), pd.Categorical)}
+        # A group may itself be called "rest".
+        if question.reference == REST and not any(REST in x.categories for x in factors.values()):
+            if list(factors) != list(hypothesis.names):
+                raise ValueError(f"reference={REST!r} needs groups, but {listing(hypothesis.names)} holds numbers.")
+            hypothesis = replace(hypothesis, against_rest=True)
+        else:
+            for name, values in _with_reference_first(hypothesis.names, factors, question.reference).items():
+                observations = observations.with_variable(name, values)
     sites = Sites.of(adata, mask_of(data, modality, mask_var, "var"))
     sites.refuse_repeats(adata, unit_widths(adata, sites) == 0)
-    return make_design(in_order(observations), terms, tested, question.design, sites)
+    return make_design(in_order(observations), terms, hypothesis, question.design, sites)
 
 
 def in_order(observations: Observations) -> Observations:
@@ -90,10 +109,16 @@ def in_order(observations: Observations) -> Observations:
 
 
 def make_design(
-    observations: Observations, terms: list[Term], tested: Term, spelled: str | None, sites: Sites
+    observations: Observations, terms: list[Term], hypothesis: Hypothesis, spelled: str | None, sites: Sites
 ) -> Design:
     """Return the design of samples that are `in_order`."""
-    formula = Formula.of(terms, tested, observations.variables)
+
+    def by_column(some: list[Term]) -> list[Term]:
+        return [own for term in some for own in product(*(observations.matrices.get(name, [name]) for name in term))]
+
+    if not (tested := by_column(hypothesis.terms)):
+        raise ValueError(f"obsm[{listing(hypothesis.names)}] has no column that varies, so there is nothing to test.")
+    formula = Formula.of(by_column(terms), replace(hypothesis, terms=tested), observations.variables)
     return Design(observations, formula, spelled, formula.cohort(_subjects(observations)), sites)
 
 
@@ -111,8 +136,7 @@ def unit_widths(adata: AnnData, sites: Sites) -> np.ndarray:
     return np.where(widths > WIDEST_SITE, widths, 0)
 
 
-def _with_reference_first(tested: dict[str, Variable], reference: object) -> dict[str, Variable]:
-    factors = {name: x for name, x in tested.items() if isinstance(x, pd.Categorical)}
+def _with_reference_first(tested: Term, factors: dict[str, pd.Categorical], reference: object) -> dict[str, Variable]:
     holders = {name: x for name, x in factors.items() if str(reference) in x.categories}
     if not holders:
         groups = listing((group for x in factors.values() for group in x.categories), 10) or "only numbers"

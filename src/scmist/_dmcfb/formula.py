@@ -1,13 +1,8 @@
-"""Turn the terms of a design into the groups that a fit reports and the contrasts that it tests.
-
-Every tested term becomes groups: a factor's levels, a low and a high value of a continuous variable, or the
-combinations of an interaction. A contrast is then a weighted sum of the groups' methylation levels.
-"""
+"""Turn the terms of a design into its matrix."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from functools import reduce
+from dataclasses import dataclass, replace
 from itertools import product
 from math import prod
 
@@ -16,22 +11,25 @@ import pandas as pd
 
 from .._core.design import Term, Variable, refuse_confounding, term_matrices, varying
 from .._core.text import listing
-from .model.cohort import Cohort, contrast_pairs, pair_signs
+from .contrasts import REST, Groups, Weighted, group_values, groups_of, nesting
+from .model.cohort import Cohort
 
 MAX_TERMS = 50
 """The work grows with the cube of the number of curves."""
 
 
 @dataclass(frozen=True)
-class Groups:
-    """The groups of one variable, or of a term."""
+class Hypothesis:
+    """The terms that are tested, and how their groups are compared."""
 
-    labels: list[str]
-    contrasts: list[str]
-    weights: np.ndarray
-    """(contrasts, groups)."""
-    codes: np.ndarray
-    """Each sample's group."""
+    terms: list[Term]
+    against_rest: bool = False
+    weighted: Weighted | None = None
+
+    @property
+    def names(self) -> Term:
+        """The variables of the terms."""
+        return tuple(dict.fromkeys(name for term in self.terms for name in term))
 
 
 @dataclass(frozen=True)
@@ -39,34 +37,51 @@ class Formula:
     """A design's terms, and the values of its variables for the fitted samples."""
 
     terms: list[Term]
-    tested: Term
+    hypothesis: Hypothesis
     variables: dict[str, Variable]
 
     @classmethod
-    def of(cls, terms: list[Term], tested: Term, variables: dict[str, Variable]) -> Formula:
+    def of(cls, terms: list[Term], hypothesis: Hypothesis, variables: dict[str, Variable]) -> Formula:
         """Leave out the covariates that never vary, and refuse a design that is too large."""
-        for name in tested:
+        for name in hypothesis.names:
             if len(found := pd.unique(variables[name])) < 2:
                 raise ValueError(
                     f"obs[{name!r}] needs at least two groups or values to compare, but has {listing(found) or 'none'}."
                 )
         variables = varying(variables)
         terms = [term for term in terms if set(term) <= set(variables)]
-        formula = cls(terms, tested, {name: x for name, x in variables.items() if any(name in term for term in terms)})
-        formula._refuse_size(max(prod(formula._n_groups(name) for name in term) for term in terms))
+        variables = {name: x for name, x in variables.items() if any(name in term for term in terms)}
+        formula = cls(terms, hypothesis, variables | _in_turn(hypothesis, terms, variables))
+        formula._refuse_size(max(prod(formula._n_groups(name) for name in term) for term in [*terms, formula.tested]))
         return formula
 
+    @property
+    def tested(self) -> Term:
+        """The variables whose combinations are the groups."""
+        return self.hypothesis.names
+
+    @property
+    def has_labels(self) -> bool:
+        """Whether the groups are made of labels alone, and of no number that has over two values."""
+        variables = (self.variables[name] for name in self.tested)
+        return all(not isinstance(x, np.ndarray) or len(np.unique(x)) == 2 for x in variables)
+
+    @property
+    def compared(self) -> list[Term]:
+        """Each tested term, without the factors that it is nested in."""
+        nested = [nesting(term, self.terms, self.variables) for term in self.hypothesis.terms]
+        pairs = zip(self.hypothesis.terms, nested, strict=True)
+        return [tuple(name for name in term if name not in own) or term for term, own in pairs]
+
     def groups(self) -> Groups:
-        """Return the groups of the tested term."""
-        parts = [_groups_of(name, self.variables[name]) for name in self.tested]
-        if len(parts) == 1:
-            return parts[0]
-        return Groups(
-            [", ".join(labels) for labels in product(*(part.labels for part in parts))],
-            [":".join(f"({name})" for name in names) for names in product(*(part.contrasts for part in parts))],
-            reduce(np.kron, [part.weights for part in parts]),
-            np.ravel_multi_index([part.codes for part in parts], [len(part.labels) for part in parts]),
-        )
+        """Return the groups and contrasts of the hypothesis."""
+        hypothesis = self.hypothesis
+        groups = groups_of(hypothesis.terms, self.terms, self.variables)
+        if not hypothesis.against_rest and hypothesis.weighted is None:
+            return groups
+        if len(hypothesis.terms) > 1:
+            raise ValueError(f"contrasts and reference={REST!r} compare the groups of one term. Test one at a time.")
+        return groups.against_rest() if hypothesis.weighted is None else groups.weighted(hypothesis.weighted)
 
     def cohort(self, subjects: np.ndarray) -> Cohort:
         """Return the design matrix, and each group's row: the mean of all samples' rows, were they in that group."""
@@ -76,7 +91,7 @@ class Formula:
         for name, variable in self.variables.items():
             own = variable if isinstance(variable, np.ndarray) else variable.codes
             if name in self.tested:
-                values = np.append(own, _group_values(variable)[places[self.tested.index(name)]].repeat(n_samples))
+                values = np.append(own, group_values(variable)[places[self.tested.index(name)]].repeat(n_samples))
             else:
                 values = np.tile(own, len(groups.labels) + 1)
             is_number = isinstance(variable, np.ndarray)
@@ -85,10 +100,12 @@ class Formula:
         rows = np.hstack(list(blocks.values())).reshape(len(groups.labels) + 1, n_samples, -1)
         self._refuse_size(rows.shape[2] + 1)
         self._refuse_confounding({term: block[:n_samples] for term, block in blocks.items()})
-        return Cohort.of(rows[0], rows[1:].mean(axis=1), np.sign(groups.weights), groups.codes, subjects)
+        signs = groups.weights / groups.weights.max(axis=1, keepdims=True)
+        cohort = Cohort.of(rows[0], rows[1:].mean(axis=1), signs, groups.codes, subjects)
+        return replace(cohort, against_rest=self.hypothesis.against_rest)
 
     def _n_groups(self, name: str) -> int:
-        return len(_group_values(self.variables[name]))
+        return len(group_values(self.variables[name]))
 
     def _refuse_size(self, n_terms: int) -> None:
         if n_terms > MAX_TERMS:
@@ -115,22 +132,22 @@ class Formula:
             )
 
 
-def _group_values(variable: Variable) -> np.ndarray:
-    """Return a factor's codes, or the values one standard deviation below and above a continuous variable's mean."""
-    if not isinstance(variable, np.ndarray):
-        return np.arange(len(variable.categories))
-    distinct = np.unique(variable)
-    if len(distinct) == 2:
-        return distinct
-    return np.clip(variable.mean() + np.array([-1, 1]) * variable.std(), distinct[0], distinct[-1])
+def _in_turn(hypothesis: Hypothesis, terms: list[Term], variables: dict[str, Variable]) -> dict[str, Variable]:
+    """Take from each number of a joint test what the numbers before it explain, as orthogonal polynomials do.
 
-
-def _groups_of(name: str, variable: Variable) -> Groups:
-    if isinstance(variable, np.ndarray):
-        low, high = _group_values(variable)
-        digits = 3 + max(int(np.log10(max(abs(low), abs(high)) / (high - low))), 0)
-        labels = [f"{name} = {value:.{digits}g}" for value in (low, high)]
-        return Groups(labels, [name], pair_signs(2) / (high - low), (variable > (low + high) / 2).astype(np.int64))
-    labels = list(variable.categories)
-    contrasts = [f"{labels[a]} vs {labels[b]}" for a, b in contrast_pairs(len(labels))]
-    return Groups(labels, contrasts, pair_signs(len(labels)), variable.codes.astype(np.int64))
+    The model stays the same. But an age and its square would each hide the other's effect.
+    """
+    crossed = {name for term in terms if len(term) > 1 for name in term}
+    numbers = {
+        name: x for name in hypothesis.names if name not in crossed and isinstance(x := variables[name], np.ndarray)
+    }
+    known: dict[str, np.ndarray] = {}
+    rests: dict[str, Variable] = {}
+    for name, x in numbers.items():
+        standard = ((x - x.mean()) / x.std())[:, None]
+        if known:
+            refuse_confounding(name, standard, known)
+            earlier = np.hstack(list(known.values()))
+            rests[name] = x - earlier @ np.linalg.lstsq(earlier, x - x.mean(), rcond=None)[0]
+        known[name] = standard
+    return rests

@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from scipy.special import expit
 
-from .._genome.regions import Regions, Search, best_without_overlap, evaluate, region_counts, region_means
+from .._genome.regions import NULL_UNIT, Regions, Search, best_without_overlap, evaluate
 from .._genome.sites import Sites
 from .._stats.multiplicity import qvalues, simes
-from .stored import ANY, DmcfbFit
+from .contrasts import ANY
+from .stored import DmcfbFit
+
+ALPHA = 0.05
+"""Intervals of regions hold 95%."""
 
 
 def found_regions(fit: DmcfbFit, sites: Sites, threshold: float, min_sites: int, max_gap: int) -> pd.DataFrame:
@@ -28,7 +33,7 @@ def found_regions(fit: DmcfbFit, sites: Sites, threshold: float, min_sites: int,
             "start": sites.start[found.first],
             "end": fit.locations(sites.columns[found.stop - 1])["end"].to_numpy(dtype=np.int64),
         }
-        tables.append(pd.DataFrame(places | _describe(fit, sites, c, z, found) | {"qvalue": qvalue}))
+        tables.append(pd.DataFrame(places | _describe(fit, sites, c, z, found, qvalue)))
         runs.append(found)
     table = pd.concat(tables, ignore_index=True)
     if len(tables) == 1:
@@ -44,7 +49,7 @@ def given_regions(fit: DmcfbFit, sites: Sites, regions: pd.DataFrame) -> pd.Data
     null, spans, tables = np.asfortranarray(fit.varm("null")[sites.columns]), sites.within(regions), []
     for c, z in enumerate(fit.varm("z")[sites.columns].T):
         tested = evaluate(z, null, *spans)
-        tables.append(pd.DataFrame(places | _describe(fit, sites, c, z, tested) | {"qvalue": qvalues(tested.pvalue)}))
+        tables.append(pd.DataFrame(places | _describe(fit, sites, c, z, tested, qvalues(tested.pvalue))))
     table = pd.concat(tables, ignore_index=True)
     if len(tables) == 1:
         return table
@@ -60,15 +65,38 @@ def _with_overall(table: pd.DataFrame, best: np.ndarray, pvalue: np.ndarray, qva
     return pd.concat([table, overall.astype({"contrast": table["contrast"].dtype})], ignore_index=True)
 
 
-def _describe(fit: DmcfbFit, sites: Sites, contrast: int, z: np.ndarray, regions: Regions) -> dict[str, object]:
-    tested, spans, logit = ~np.isnan(z), (regions.first, regions.stop), fit.varm("logit")
-    level, reference = (region_means(expit(logit[sites.columns, g]), tested, *spans) for g in fit.pairs[contrast])
-    return {
-        "contrast": pd.Categorical.from_codes(np.full(len(level), contrast), fit.contrasts),
-        "n_sites": region_counts(tested, *spans),
-        "level": level,
-        "reference_level": reference,
-        "difference": region_means(fit.difference(contrast, slice(None))[sites.columns], tested, *spans),
+def _describe(fit: DmcfbFit, sites: Sites, contrast: int, z: np.ndarray, regions: Regions, qvalue: np.ndarray) -> dict[str, object]:
+    """Describe regions by their tested sites, which are all that is read of the fit."""
+    tested, n_regions = np.flatnonzero(~np.isnan(z)), len(regions.first)
+    first, stop = np.searchsorted(tested, regions.first), np.searchsorted(tested, regions.stop)
+    n_sites = stop - first
+    edges = np.append(0, np.cumsum(n_sites))
+    columns, member = np.unique(
+        sites.columns[tested[np.arange(edges[-1]) + (first - edges[:-1]).repeat(n_sites)]], return_inverse=True
+    )
+    inside = sparse.csr_array((np.ones(len(member)), member, edges), shape=(n_regions, len(columns)))
+    size, sides = np.where(n_sites > 0, n_sites, np.nan), fit.sides(contrast)
+
+    levels = expit(fit.varm("logit", columns).astype(float))
+    difference = inside @ (levels @ fit.weights[contrast]) / size
+    lower, upper = fit.interval(contrast, columns, ALPHA)
+    # The sites' errors go together as their null z-scores do.
+    tracks = (inside @ fit.varm("null", columns).astype(np.float32)) * NULL_UNIT / size[:, None]
+    shared = np.sqrt(np.clip(np.square(tracks).mean(axis=1), 1 / size, 1))
+    half = shared * (inside @ (upper - lower)) / (2 * size)
+    described = {
+        "contrast": pd.Categorical.from_codes(np.full(n_regions, contrast), fit.contrasts),
+        "n_sites": n_sites,
+        **sides.columns(inside @ levels / size[:, None]),
+        "difference": difference,
+        "lower": difference - half,
+        "upper": difference + half,
         "score": regions.score,
         "pvalue": regions.pvalue,
+        "qvalue": qvalue,
     }
+    if (counts := fit.counts(columns)) is None:
+        return described
+    n_samples = np.zeros((n_regions, len(fit.groups)), dtype=np.int64)
+    n_samples[n_sites > 0] = np.maximum.reduceat(counts[2][member], edges[:-1][n_sites > 0])
+    return described | sides.evidence(inside @ counts[0], inside @ counts[1], n_samples)

@@ -16,10 +16,12 @@ from .._core.files import StrPath
 from .._core.log import logger, silenced
 from .._core.observations import Observations
 from .._core.runner import Runner
+from .._genome.conversion import Conversion
 from .._genome.sites import Sites
 from .._genome.stored import StoredRegions
 from .._genome.whole import are_chosen, genome_logits
 from .._stats.multiplicity import qvalues, simes, two_sided
+from .contrasts import ANY
 from .design import Design, make_design, unit_widths
 from .model.closed_form import MARGIN
 from .model.cohort import Cohort
@@ -29,7 +31,7 @@ from .model.settings import Parameters, Settings
 from .model.stretch import SiteResults, Stretch
 from .model.survey import Survey, survey
 from .regions import found_regions, given_regions
-from .stored import ANY, DmcfbFit, Fit, write_fit
+from .stored import COUNTS, DmcfbFit, Fit, write_fit
 
 STRETCH_SITES = {"fast": 8192, "exact": 1024}
 STRETCH_ENTRIES = 2**17
@@ -42,6 +44,7 @@ LEAST_WINDOWS, MOST_WINDOWS = 16, 128
 MAX_UNKNOWNS = 6000
 """Coefficients of the shared curves in a block, which form one dense system."""
 LEAST_SITES_FOR_SHIFTS = 200
+JOINT = "(tested variables)"
 
 
 @dataclass(frozen=True)
@@ -57,18 +60,18 @@ class _Task:
         return Counts(*self.block.counts(), self.gaps)
 
 
-def run(source: Source, adata: AnnData, design: Design, settings: Settings, runner: Runner) -> Fit:
+def run(source: Source, adata: AnnData, design: Design, settings: Settings, runner: Runner, conversion: Conversion) -> Fit:
     """Fit and test all sites of the design."""
     gaps, n_vars = _gaps(adata, design.sites), adata.n_vars
-    sample = _sample(source, design.sites, gaps, runner)
-    surveyed = survey(sample, design.cohort, settings, _shifts(source, adata, settings, runner))
+    sample, escaped = _sample(source, design.sites, gaps, runner), conversion.escaped
+    surveyed = survey(sample, design.cohort, settings, _shifts(source, adata, settings, runner, escaped), escaped)
     _refuse_large_blocks(surveyed.parameters, design.cohort)
     tasks = _tasks(source, design, gaps, settings, surveyed.parameters)
     # As many tracks as subjects keep the z-scores' correlations exactly, but a whole genome has room for few.
     n_tracks = int(np.clip(min(design.cohort.n_subjects, 2_000_000 // len(gaps)), 20, 100))
 
     blanks = dict.fromkeys(("logit", "logit_sd", "contrast_sd", "z"), np.nan)
-    blanks |= {"null": 0, "alone": False, "converged": True, "n_groups_covered": -1}
+    blanks |= dict.fromkeys(("null", *COUNTS), 0) | {"alone": False, "converged": True, "n_groups_covered": -1}
     arrays: dict[str, np.ndarray] = {}
     pvalue = np.full(n_vars, np.nan)
     levels = np.full(adata.shape, np.nan, dtype=np.float32) if settings.impute else None
@@ -88,7 +91,7 @@ def run(source: Source, adata: AnnData, design: Design, settings: Settings, runn
     for c, values in enumerate(here.map(_log10_qvalues, list(arrays["z"].T), description="Adjusting", unit="contrast")):
         arrays["log10_qvalue"][:, c] = values
     flags = {name: arrays.pop(name) for name in ("alone", "converged", "n_groups_covered")}
-    return Fit(surveyed.parameters, surveyed.weights, arrays, pvalue, qvalues(pvalue), levels=levels, **flags)
+    return Fit(surveyed.parameters, surveyed.weights, conversion, arrays, pvalue, qvalues(pvalue), levels=levels, **flags)
 
 
 class DmcfbAgain:
@@ -97,12 +100,23 @@ class DmcfbAgain:
     def __init__(self, data: Data, modality: str | None, key: str) -> None:
         self.fit = DmcfbFit.of(data, modality, key)
         self.true, self.settings = self.fit.design(data, modality), Settings(**self.fit.record["settings"])
-        self.observations, self.tested = self.true.observations, self.true.formula.tested
+        self.observations, self.compared = self.true.observations, self.true.formula.compared
+        self.tested, self.conversion = self.compared[0], self.fit.conversion(self.observations.rows)
+        if len(self.compared) > 1:
+            # The variables of a joint test move together, as one number for each combination of their values.
+            table = pd.DataFrame({name: self.observations.variables[name] for term in self.compared for name in term})
+            self.combination = table.groupby(list(table), observed=True).ngroup().to_numpy(dtype=float)
+            self.observations, self.tested = self.observations.with_variable(JOINT, self.combination), (JOINT,)
 
     def design(self, observations: Observations) -> Design:
         """Return the design for a shuffle of the samples, unless it asks the true question in other words."""
         true = self.true
-        design = make_design(observations, true.formula.terms, true.formula.tested, true.spelled, true.sites)
+        if len(self.compared) > 1:
+            givers = np.unique(self.combination, return_index=True)[1][observations.covariates[JOINT].astype(int)]
+            observations = true.observations
+            for name in {name for term in self.compared for name in term}:
+                observations = observations.with_variable(name, observations.variables[name][givers])
+        design = make_design(observations, true.formula.terms, true.formula.hypothesis, true.spelled, true.sites)
         both = np.hstack([true.cohort.design, design.cohort.design])
         if np.linalg.matrix_rank(both, tol=1e-6) == true.cohort.design.shape[1]:
             raise ValueError("The shuffle is the true design.")
@@ -115,10 +129,10 @@ class DmcfbAgain:
 
     def _tests(self, source: Source, designs: list[Design], runner: Runner) -> Iterator[tuple[np.ndarray, ...]]:
         adata, sites, settings = self.fit.adata, self.true.sites, self.settings
-        gaps = _gaps(adata, sites)
-        sample, shifts = _sample(source, sites, gaps, runner), _shifts(source, adata, settings, runner)
+        gaps, escaped = _gaps(adata, sites), self.conversion.escaped
+        sample, shifts = _sample(source, sites, gaps, runner), _shifts(source, adata, settings, runner, escaped)
         for design in designs:
-            surveyed = survey(sample, design.cohort, settings, shifts)
+            surveyed = survey(sample, design.cohort, settings, shifts, escaped)
             tasks = _tasks(source, design, gaps, settings, surveyed.parameters)
             pvalues = np.concatenate(list(runner.map(_test, tasks, design.cohort, surveyed, description="Testing")))
             yield pvalues, qvalues(pvalues)
@@ -139,7 +153,8 @@ class DmrsAgain(DmcfbAgain):
         for design in designs:
             blank = AnnData(obs=pd.DataFrame(index=adata.obs_names), var=places)
             with silenced():
-                write_fit(blank, "null", design, settings, run(source, adata, design, settings, runner), ("", ""))
+                fitted = run(source, adata, design, settings, runner, self.conversion)
+                write_fit(blank, "null", design, settings, fitted, ("", ""))
             fit = DmcfbFit.of(blank, None, "null")
             if is_search:
                 table = found_regions(fit, design.sites, **asked)
@@ -166,7 +181,7 @@ def _sample(source: Source, sites: Sites, gaps: np.ndarray, runner: Runner) -> C
     return Counts(methylated, total, np.where(np.diff(chosen, prepend=-2) == 1, gaps[chosen], np.inf))
 
 
-def _shifts(source: Source, adata: AnnData, settings: Settings, runner: Runner) -> np.ndarray | None:
+def _shifts(source: Source, adata: AnnData, settings: Settings, runner: Runner, escaped: np.ndarray) -> np.ndarray | None:
     """Return each sample's genome-wide shift, if it is asked for, from all features that have a location."""
     if not settings.adjust_global:
         return None
@@ -174,7 +189,7 @@ def _shifts(source: Source, adata: AnnData, settings: Settings, runner: Runner) 
     located = column_of(adata.var, "chrom").notna() & column_of(adata.var, "start").notna()
     if located.sum() >= LEAST_SITES_FOR_SHIFTS:
         sites = Sites.of(adata, located.to_numpy())
-        shifts = genome_wide_shifts(_sample(source, sites, _gaps(adata, sites), runner), settings)
+        shifts = genome_wide_shifts(_sample(source, sites, _gaps(adata, sites), runner), settings, escaped)
         own = shifts.mean(axis=0)
         # The shifts of chosen regions stand only if the genome goes at least half as far.
         if genome is None or 2 * own @ (genome - genome.mean()) > own @ own:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -17,10 +18,15 @@ from .._core.log import logger
 from .._core.observations import LOW_WEIGHT, Keys, Observations
 from .._core.results import FIT, Result, Stored, claim_slots, digest, write_result
 from .._core.text import listing
+from .._genome.conversion import ESTIMATED, MEASURED, Conversion
 from .._genome.sites import Sites
 from .._genome.whole import selection_caveat
+from .contrasts import ANY, REST
 from .design import Design, in_order, make_design, unit_widths
+from .formula import Hypothesis
+from .sides import Sides
 from .model.cohort import pair_signs
+from .model.intervals import critical_value, difference_interval
 from .model.settings import Parameters, Settings
 
 OK, SOME_GROUPS, ONE_GROUP, NO_READS, NOT_SELECTED, TOO_FEW, NOT_CONVERGED = STATUSES = (
@@ -32,8 +38,6 @@ OK, SOME_GROUPS, ONE_GROUP, NO_READS, NOT_SELECTED, TOO_FEW, NOT_CONVERGED = STA
     "too few samples with reads",
     "not converged",
 )
-ANY = "any"
-"""The label of the overall test, where there are several contrasts."""
 NO_REPLICATES = (
     "No group has replicates, so the variation between samples of a group is assumed and not measured. "
     "The p-values and intervals compare these samples, and leave out how other samples of each group would differ."
@@ -42,7 +46,18 @@ WEIGHED_DOWN = (
     "Some samples vary far more than the others of their group, and were weighed down: %s. See obs[%r]. Levels and "
     "differences describe the others. Among tumours, such a sample may be the purest."
 )
-ARRAYS = ("logit", "logit_sd", "contrast_sd", "z", "log10_qvalue", "null")
+CORRECTED = (
+    "Corrected for cytosines that escaped conversion, %s: %.1f%% to %.1f%%, and most in %s. See obs[%r]. "
+    "adjust_conversion=False leaves the counts as they are."
+)
+ORIGINS = {
+    MEASURED: "as measured in obs['nonconversion']",
+    ESTIMATED: "beyond the best sample's, as estimated at the least methylated sites",
+}
+NOTABLE_CONVERSION = 0.01
+"""A correction that differs by less between samples is logged, and not warned of."""
+COUNTS = ("methylated", "total", "n_samples")
+ARRAYS = ("logit", "logit_sd", "contrast_sd", "z", "log10_qvalue", "null", *COUNTS)
 
 
 @dataclass(frozen=True)
@@ -51,6 +66,7 @@ class Fit:
 
     parameters: Parameters
     weights: np.ndarray
+    conversion: Conversion
     arrays: dict[str, np.ndarray]
     """One for each name in `ARRAYS`."""
     pvalue: np.ndarray
@@ -80,13 +96,13 @@ class Fit:
 def claim(adata: AnnData, key: str, settings: Settings) -> None:
     """Refuse a fit that would overwrite something else."""
     var, layers = ["pvalue", "qvalue", "status", "alone", FIT], ["level"] if settings.impute else []
-    claim_slots(adata, key, "dmcfb", obs=["group", "status", "weight"], var=var, varm=ARRAYS, layers=layers)
+    claim_slots(adata, key, "dmcfb", obs=["group", "status", "weight", "nonconversion"], var=var, varm=ARRAYS, layers=layers)
 
 
 def write_fit(adata: AnnData, key: str, design: Design, settings: Settings, fit: Fit, layers: tuple[str, str]) -> None:
     """Store a fit of the counts in `layers`."""
     formula, groups = design.formula, design.formula.groups()
-    observations = design.observations
+    observations, hypothesis, escaped = design.observations, formula.hypothesis, fit.conversion.escaped
     status = fit.status(len(groups.labels))
     # A group that varies more weighs less as a whole, which is the fault of none of its samples.
     usual = pd.Series(fit.weights).groupby(design.cohort.groups).transform("max")
@@ -96,9 +112,17 @@ def write_fit(adata: AnnData, key: str, design: Design, settings: Settings, fit:
         "groups": groups.labels,
         "contrasts": groups.contrasts,
         "contrast_weights": groups.weights,
-        "covariates": [name for name in formula.variables if name not in formula.tested],
+        "effect_weights": groups.effects if groups.effects.any() else None,
+        "comparison": REST if hypothesis.against_rest else None if hypothesis.weighted is None else "weighted",
+        "covariates": [
+            name
+            for name in observations.keys.covariates
+            if name not in formula.tested and (name in formula.variables or name in observations.matrices)
+        ],
         "design": design.spelled,
         "tested": list(formula.tested),
+        "tested_terms": np.array([[name in term for name in formula.tested] for term in hypothesis.terms]),
+        "conversion": fit.conversion.origin,
         "methylated_layer": layers[0],
         "total_layer": layers[1],
         "settings": {name: value for name, value in asdict(settings).items() if value is not None},
@@ -110,7 +134,9 @@ def write_fit(adata: AnnData, key: str, design: Design, settings: Settings, fit:
     }
     result = Result(
         record,
-        obs={"group": observations.as_labels(design.cohort.groups, groups.labels)} | observations.as_slots(weights),
+        obs={"group": observations.as_labels(design.cohort.groups, groups.labels)}
+        | observations.as_slots(weights)
+        | {"nonconversion": observations.as_column(escaped)},
         var={"pvalue": fit.pvalue, "qvalue": fit.qvalue, "status": status, "alone": fit.alone},
         varm=fit.arrays,
         layers={} if fit.levels is None else {"level": fit.levels},
@@ -120,6 +146,10 @@ def write_fit(adata: AnnData, key: str, design: Design, settings: Settings, fit:
         logger.warning("No site has reads in two groups of obs[%r], so nothing was tested.", record["groupby"])
     elif not fit.parameters.replicated:
         logger.warning(NO_REPLICATES)
+    if escaped.any():
+        worst = listing([observations.names[observations.rows[escaped.argmax()]]])
+        say = logger.warning if np.ptp(escaped) > NOTABLE_CONVERSION else logger.info
+        say(CORRECTED, ORIGINS[fit.conversion.origin], 100 * escaped.min(), 100 * escaped.max(), worst, f"{key}_nonconversion")
     if len(noisy := observations.names[observations.rows[weights < LOW_WEIGHT]]):
         logger.warning(WEIGHED_DOWN, listing(noisy), f"{key}_weight")
     if n_unsettled := np.count_nonzero(status == NOT_CONVERGED):
@@ -137,15 +167,45 @@ class DmcfbFit(Stored):
         stored = self.record.get("contrast_weights")  # Format 1 knew only pairs of groups.
         return pair_signs(len(self.groups)) if stored is None else np.array(stored)
 
-    @cached_property
-    def pairs(self) -> np.ndarray:
-        """The two groups of each contrast. Of an interaction's, the last that it adds, and that it subtracts."""
-        return np.array([(np.flatnonzero(row > 0)[-1], np.flatnonzero(row < 0)[-1]) for row in self.weights])
+    def sides(self, contrast: int) -> Sides:
+        """Return what a contrast sets against what."""
+        weights, effects = self.weights[contrast], self.record.get("effect_weights")
+        if effects is not None:
+            return Sides.of(weights, np.array(effects[contrast]))
+        groups, effect = np.flatnonzero(weights), np.zeros(len(weights))
+        if "tested_terms" not in self.record and len(groups) > 2:  # Format 2 had no other contrasts than interactions.
+            effect[groups[len(groups) // 2 :]] = weights[groups[len(groups) // 2 :]]
+        return Sides.of(weights, effect)
+
+    def counts(self, positions: np.ndarray | slice) -> list[np.ndarray] | None:
+        """Return each group's `COUNTS` at some features, which formats 1 and 2 lack."""
+        return [self.varm(name, positions) for name in COUNTS] if self.has("varm", COUNTS[0]) else None
+
+    def conversion(self, rows: np.ndarray) -> Conversion:
+        """Return what the fit corrected for in some samples, which is nothing in formats 1 and 2."""
+        if not self.has("obs", "nonconversion"):
+            return Conversion(np.zeros(len(rows)))
+        return Conversion(self.obs("nonconversion").to_numpy(dtype=float)[rows], self.record["conversion"])
 
     def difference(self, contrast: int, positions: np.ndarray | slice) -> np.ndarray:
         """Return a contrast's effect at some features, in methylation units."""
         groups = np.flatnonzero(self.weights[contrast])
         return expit(self.varm("logit", positions)[:, groups].astype(float)) @ self.weights[contrast, groups]
+
+    def is_pair(self, contrast: int) -> bool:
+        """Whether a contrast is of two groups, and so has its standard deviation in logits."""
+        return bool(np.count_nonzero(self.weights[contrast]) == 2)
+
+    def interval(self, contrast: int, positions: np.ndarray | slice, alpha: float) -> tuple[np.ndarray, np.ndarray]:
+        """Return the bounds that hold 1 − `alpha` of the posterior of that effect."""
+        weights, sd = self.weights[contrast], self.varm("contrast_sd", positions)[:, contrast].astype(float)
+        if not self.is_pair(contrast):
+            difference, half = self.difference(contrast, positions), critical_value(alpha) * sd * weights.max()
+            return difference - half, difference + half
+        pair = [weights.argmax(), weights.argmin()]
+        logits, sds = (self.varm(name, positions)[:, pair].T.astype(float) for name in ("logit", "logit_sd"))
+        lower, upper = difference_interval((logits[0], logits[1]), (sds[0], sds[1]), sd, alpha)
+        return lower * weights.max(), upper * weights.max()
 
     def alone(self, positions: np.ndarray) -> np.ndarray:
         """Return whether some features were tested on their own reads, as none were in format 1."""
@@ -191,12 +251,19 @@ class DmcfbFit(Stored):
         spelled, covariates = record.get("design"), record["covariates"]
         tested = tuple(record["tested"]) if spelled else (f"{self.key}_group",)
         terms = read_formula(spelled, "design") if spelled else [tested, *((name,) for name in covariates)]
-        keys = Keys(sample_key=record.get("sample_key"), covariates=[*tested, *covariates] if spelled else covariates)
+        hypothesis = Hypothesis([tuple(compress(tested, row)) for row in record.get("tested_terms", [tested])])
+        if record.get("comparison") == REST:
+            hypothesis = replace(hypothesis, against_rest=True)
+        elif "comparison" in record:
+            weights = pd.DataFrame(self.weights, self.contrasts, self.groups)
+            hypothesis = replace(hypothesis, weighted=weights.loc[:, weights.any()].to_dict("index"))
+        names = list(dict.fromkeys(name for term in terms for name in term)) if spelled else covariates
+        keys = Keys(sample_key=record.get("sample_key"), covariates=names)
         fitted = np.isin(np.arange(self.adata.n_obs), rows)
         observations = Observations.of(data, modality, keys, fitted, record.get("categorical", ()))
         if not spelled:
             observations = observations.with_variable(tested[0], labels.remove_unused_categories())
-        return make_design(in_order(observations), terms, tested, spelled, self.sites())
+        return make_design(in_order(observations), terms, hypothesis, spelled, self.sites())
 
 
 def write_regions(adata: AnnData, key: str, fit: DmcfbFit, table: pd.DataFrame, settings: dict[str, Any]) -> None:

@@ -71,5 +71,7 @@ def _with_direction(table: pd.DataFrame) -> pd.DataFrame:
 def _turned(table: pd.DataFrame, sign: int) -> pd.DataFrame:
     if sign > 0:
         return table
-    swapped = table.rename(columns={"level": "reference_level", "reference_level": "level"})[table.columns]
-    return swapped.assign(difference=-table["difference"], score=-table["score"])
+    pairs = {name: name.removeprefix("reference_") for name in table.columns if name.startswith("reference_")}
+    pairs |= {"lower": "upper"}
+    swapped = table.rename(columns=pairs | {second: first for first, second in pairs.items()})[table.columns]
+    return swapped.assign(**-swapped.filter(["difference", "lower", "upper", "score"]))

@@ -8,10 +8,14 @@ from ._dm_table import dm_table as dm_table
 from ._dmc_summary import dmc_summary as dmc_summary
 from ._dmc_table import dmc_table as dmc_table
 from ._dmr_table import dmr_table as dmr_table
+from ._genome import genome as genome
 from ._heatmap import heatmap as heatmap
 from ._info import info as info
 from ._lead_lag import lead_lag_table as lead_lag_table
 from ._lead_lag import other_curves as other_curves
 from ._locus import locus as locus
+from ._pvalues import pvalues as pvalues
+from ._region import region as region
+from ._samples import samples as samples
 from ._traces import traces as traces
 from ._trends import trends as trends

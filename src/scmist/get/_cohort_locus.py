@@ -46,12 +46,19 @@ def cohort_locus(fit: DmcfbFit, window: Window, alpha: float, max_bins: int | No
     return CohortLocus(
         **vars(window),
         groupby=fit.record["groupby"],
-        contrasts={name: (fit.groups[a], fit.groups[b]) for name, (a, b) in zip(fit.contrasts, fit.pairs, strict=True)},
+        contrasts={name: _side_names(fit, c) for c, name in enumerate(fit.contrasts)},
         points=points,
         curves=curves,
         calls=pd.concat([Contrast(fit, c, columns).table(alpha) for c in range(len(fit.contrasts))]),
         bin_size=bin_size,
     )
+
+
+def _side_names(fit: DmcfbFit, contrast: int) -> tuple[str, str]:
+    sides = fit.sides(contrast)
+    # Each side of an interaction goes by its last combination.
+    own, other = (np.array(fit.groups)[members][0 if sides.effects is None else -1 :] for members in sides.members)
+    return " + ".join(own), " + ".join(other)
 
 
 def _points(fit: DmcfbFit, columns: np.ndarray, position: np.ndarray) -> pd.DataFrame:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from .._dmcfb.model.intervals import critical_value, difference_interval
+from .._dmcfb.model.intervals import critical_value
 from .._dmcfb.stored import NOT_SELECTED, OK, DmcfbFit
 from .._genome.stored import directions
 from .._stats.multiplicity import two_sided
@@ -36,18 +36,6 @@ class Contrast:
     def _own(self, name: str) -> np.ndarray:
         return self.fit.varm(name, self.positions)[:, self.number].astype(float)
 
-    def _both(self, name: str) -> tuple[np.ndarray, np.ndarray]:
-        values, (group, reference) = self.fit.varm(name, self.positions), self.fit.pairs[self.number][:: self.sign]
-        return values[:, group].astype(float), values[:, reference].astype(float)
-
-    @property
-    def _is_interaction(self) -> bool:
-        return bool(np.count_nonzero(self.fit.weights[self.number]) > 2)
-
-    @property
-    def _per_unit(self) -> float:
-        return float(self.fit.weights[self.number].max())
-
     def tested(self) -> np.ndarray:
         """Whether each site was tested."""
         return ~np.isnan(self._own("z"))
@@ -62,29 +50,26 @@ class Contrast:
 
     def credible(self, alpha: float) -> np.ndarray:
         """Whether the site was tested, and its 1 − `alpha` interval excludes 0."""
-        effect = self.difference() / self._per_unit if self._is_interaction else np.subtract(*self._both("logit"))
+        weights = self.fit.weights[self.number]
+        if self.fit.is_pair(self.number):
+            logits = self.fit.varm("logit", self.positions)
+            effect = logits[:, weights.argmax()].astype(float) - logits[:, weights.argmin()]
+        else:
+            effect = self.difference() / weights.max()
         return self.tested() & (np.abs(effect) > critical_value(alpha) * self._own("contrast_sd"))
-
-    def interval(self, alpha: float) -> tuple[np.ndarray, np.ndarray]:
-        """Return the difference's interval."""
-        if self._is_interaction:
-            difference, half = self.difference(), critical_value(alpha) * self._own("contrast_sd") * self._per_unit
-            return difference - half, difference + half
-        lower, upper = difference_interval(self._both("logit"), self._both("logit_sd"), self._own("contrast_sd"), alpha)
-        return lower * self._per_unit, upper * self._per_unit
 
     def table(self, alpha: float) -> pd.DataFrame:
         """Return the rows that `get.dmc_table` describes."""
-        logits, z, difference = self._both("logit"), self.sign * self._own("z"), self.difference()
-        lower, upper = self.interval(alpha)
+        z, difference = self.sign * self._own("z"), self.difference()
+        sides, counts = self.fit.sides(self.number).turned(self.sign), self.fit.counts(self.positions)
+        lower, upper = (self.sign * x for x in self.fit.interval(self.number, self.positions, alpha)[:: self.sign])
         status = np.select([~np.isnan(z), ~np.isnan(difference)], [0, 1], 2)
         labels = list(dict.fromkeys([*self.fit.contrasts, self.label or self.fit.contrasts[self.number]]))
         return self.fit.locations(self.positions).assign(
             contrast=pd.Categorical.from_codes(
                 np.full(len(z), self.number if self.sign > 0 else len(labels) - 1), labels
             ),
-            level=expit(logits[0]),
-            reference_level=expit(logits[1]),
+            **sides.columns(expit(self.fit.varm("logit", self.positions).astype(float))),
             difference=difference,
             lower=lower,
             upper=upper,
@@ -94,4 +79,5 @@ class Contrast:
             pvalue=two_sided(z),
             qvalue=self.qvalue(),
             status=pd.Categorical.from_codes(status, [OK, "imputed", NOT_SELECTED]),
+            **({} if counts is None else sides.evidence(*counts)),
         )

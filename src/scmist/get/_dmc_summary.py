@@ -11,7 +11,8 @@ from .._core.access import Data, mask_of
 from .._core.checks import check_fraction
 from .._core.docs import shared_arguments
 from .._core.files import StrPath
-from .._dmcfb.stored import ANY, DmcfbFit
+from .._dmcfb.contrasts import ANY
+from .._dmcfb.stored import DmcfbFit
 from .._genome.sites import refuse_other_genome
 from ..io import read_regions
 from ._contrasts import Contrast, check_alpha

@@ -1,9 +1,13 @@
 from ._diagnostics import diagnostics as diagnostics
 from ._dispersion import dispersion as dispersion
+from ._genome import genome as genome
 from ._heatmap import heatmap as heatmap
 from ._lead_lag import lead_lag as lead_lag
 from ._locus import locus as locus
+from ._pvalues import pvalues as pvalues
 from ._qc import qc as qc
+from ._region import region as region
+from ._samples import samples as samples
 from ._trajectory import trajectory as trajectory
 from ._trends import trends as trends
 from ._volcano import volcano as volcano

@@ -27,7 +27,7 @@ def draw_cohort(
     _draw_curves(ax, window, colors)
     for name, height in zip(names, heights, strict=True):
         own = window.calls[(window.calls["contrast"] == name) & (window.calls["qvalue"] <= max_qvalue)]
-        higher = [colors[window.contrasts[name][lower]] for lower in own["difference"] < 0]
+        higher = [colors.get(window.contrasts[name][lower], DARK) for lower in own["difference"] < 0]
         ax.vlines(own["start"], height - TRACK_HEIGHT / 3, height + TRACK_HEIGHT / 3, colors=higher, linewidth=1.2)
     _draw_legend(ax, colors, depth, calls, window)
     return ax

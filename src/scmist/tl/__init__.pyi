@@ -1,3 +1,4 @@
+from ._check_samples import check_samples as check_samples
 from ._cluster_trends import cluster_trends as cluster_trends
 from ._dm_score import dm_score as dm_score
 from ._dmcfb import dmcfb as dmcfb

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+from anndata import AnnData
+from threadpoolctl import threadpool_limits
 
 from .._core.access import Data, Mask, modality_of
 from .._core.checks import Seed, check_choice, check_integer, storable_seed
@@ -13,16 +17,22 @@ from .._core.design import as_keys
 from .._core.docs import shared_arguments
 from .._core.files import StrPath
 from .._core.runner import Runner
-from .._dmcfb.design import Question, read_design
+from .._dmcfb.design import Design, Question, read_design
 from .._dmcfb.model.settings import Settings
 from .._dmcfb.run import run
 from .._dmcfb.stored import claim, write_fit
+from .._genome.conversion import Conversion
+from .._genome.coordinates import chromosome_key
+from .._genome.profile import read_profile
+from .._genome.whole import are_chosen
+from .._samples.compare import MAX_SAMPLES, Comparison, warn_of_sexes, warn_of_shift, warn_of_suspects
 
 if TYPE_CHECKING:
     from distributed import Client
 
 COARSEST_RESOLUTION = 500
 MAX_DRAWS = 100_000
+PROFILE_SITES = 2**15
 
 
 @shared_arguments
@@ -31,12 +41,14 @@ def dmcfb(
     groupby: str | None = None,
     *,
     design: str | None = None,
-    term: str | None = None,
+    term: str | Sequence[str] | None = None,
     sample_key: str | None = None,
     reference: str | int | None = None,
+    contrasts: Mapping[str, Mapping[str, float]] | None = None,
     method: Literal["fast", "exact"] = "fast",
     covariates: str | Sequence[str] | None = None,
     adjust_global: bool = False,
+    adjust_conversion: bool = True,
     resolution: int | None = None,
     sample_resolution: int | None = None,
     block_size: int | None = None,
@@ -80,19 +92,28 @@ def dmcfb(
         In place of `groupby` and `covariates`, a formula such as ``"~ age + sex"`` or ``"~ group * visit"``. It may
         hold names of columns of `obs`, in backticks if they are odd, and the operators ``+``, ``:`` and ``*``.
     term
-        The term of `design` to test, such as ``"age"`` or ``"group:visit"``. Needed if there are several.
+        The term of `design` to test, such as ``"age"`` or ``"group:visit"``. Needed if there are several. A list
+        of terms is tested jointly. As in R, ``"age:tissue"`` is each tissue's slope if the design has no ``age``.
     sample_key
         The column of `obs` that names the subject, such as the patient, of each sample. Give it for pairs and for
         repeated measures: subjects are then the replicates.
     reference
         The group that the others are compared with, by default the first. All other pairs are compared too.
+        ``"rest"`` compares each group with the mean of the others instead, unless a group has that name.
+    contrasts
+        In place of all pairs, named contrasts with weights that sum to 0, such as
+        ``{"gut vs brain": {"colon": 0.5, "ileum": 0.5, "brain": -1}}``.
     method
         ``"fast"`` gives levels and intervals in closed form, and ``"exact"`` from the paper's block Gibbs sampler,
         which takes about a thousand times as long. Both use the same test.
     covariates
-        Continuous or categorical columns of `obs` to adjust for. Their effects may change along the genome.
+        Continuous or categorical columns of `obs`, or keys of `obsm` such as ``"hidden_factors"``, to adjust for. Their
+        effects may change along the genome.
     adjust_global
         Whether to find change beyond each sample's genome-wide shift, which is estimated whatever `mask_var` says.
+    adjust_conversion
+        Whether to correct for cytosines that escaped conversion: by ``obs["nonconversion"]`` where that is known, and
+        otherwise by each sample's level at the cohort's unmethylated sites, whatever `mask_var` says.
     resolution
         Sites per basis function of the groups' curves. By default as many as give a sample reads at six.
     sample_resolution
@@ -136,12 +157,16 @@ def dmcfb(
         are a low and a high value, and those of an interaction its combinations.
     ``varm["dmcfb_contrast_sd"]``, ``varm["dmcfb_z"]``, ``varm["dmcfb_log10_qvalue"]``
         Each contrast's standard deviation, its test statistic and its q-value.
+    ``varm["dmcfb_methylated"]``, ``varm["dmcfb_total"]``, ``varm["dmcfb_n_samples"]``
+        Each group's reads, and its samples with any.
     ``varm["dmcfb_null"]``
         Tracks of test statistics without any group effect, for :func:`dmrs`.
     ``obs["dmcfb_group"]``
         The group of each sample that was used.
     ``obs["dmcfb_weight"]``, ``obs["dmcfb_status"]``
         What each sample counts for, beside a typical one of its group, and whether it was weighed down or left out.
+    ``obs["dmcfb_nonconversion"]``
+        The share of unmethylated cytosines that was taken to read as methylated.
     ``layers["dmcfb_level"]``
         With `impute`, each sample's smoothed level.
     ``uns["dmcfb"]``
@@ -160,6 +185,7 @@ def dmcfb(
     settings = Settings(
         method=method,
         adjust_global=bool(adjust_global),
+        adjust_conversion=bool(adjust_conversion),
         resolution=resolution,
         sample_resolution=_optional_integer("sample_resolution", sample_resolution, resolution or 2, 100_000),
         block_size=_optional_integer("block_size", block_size, 20),
@@ -177,7 +203,7 @@ def dmcfb(
     runner = Runner(n_jobs, client, progress)
     counts = modality_of(adata, modality)
     claim(counts, key_added, settings)
-    question = Question(groupby, as_keys(covariates), design, term, reference, sample_key)
+    question = Question(groupby, as_keys(covariates), design, term, reference, sample_key, contrasts)
     resolved = read_design(adata, modality, question, mask_obs, mask_var)
     with open_source(
         counts,
@@ -187,10 +213,30 @@ def dmcfb(
         total_layer=total_layer,
         scratch=scratch,
     ) as source:
-        fit = run(source, counts, resolved, settings, runner)
+        rows, profile = source.rows, read_profile(source, counts, runner, PROFILE_SITES)
+        conversion = Conversion.of(counts, rows, profile) if adjust_conversion else Conversion(np.zeros(len(rows)))
+        fit = run(source, counts, resolved, settings, runner, conversion)
     target = adata.copy() if copy else adata
     write_fit(modality_of(target, modality), key_added, resolved, settings, fit, (methylated_layer, total_layer))
+    _warn_of_samples(counts, resolved, Comparison(profile, conversion.escaped), settings)
     return target if copy else None
+
+
+def _warn_of_samples(adata: AnnData, design: Design, comparison: Comparison, settings: Settings) -> None:
+    """Mention what `check_samples` would find that misleads this fit."""
+    if not comparison.is_possible:
+        return
+    cohort, formula, rows = design.cohort, design.formula, design.observations.rows
+    (tested, known), names = cohort.columns, list(formula.tested)
+    if len(rows) <= MAX_SAMPLES:
+        groups = cohort.groups if formula.has_labels else np.zeros(len(rows), int)
+        with threadpool_limits(1):
+            suspects = comparison.suspects(groups, cohort.subjects, known[:, 1:])
+        warn_of_suspects(suspects, adata.obs_names[rows], groups, formula.groups().labels, " See tl.check_samples.")
+    if {"X", "Y"} & set(map(chromosome_key, design.sites.chromosomes)):
+        warn_of_sexes(comparison, tested, known, names)
+    if not (settings.adjust_global or are_chosen(adata)):
+        warn_of_shift(comparison, tested, known, names)
 
 
 def _optional_integer(name: str, value: int | None, minimum: int, maximum: int | None = None) -> int | None:

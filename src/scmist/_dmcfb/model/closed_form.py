@@ -21,7 +21,7 @@ from . import banded
 from .basis import ORDER, Basis
 from .cohort import Cohort
 from .subjects import EliminatedSubjects
-from .terms import Posterior, Priors, Reads
+from .terms import Posterior, Priors, Reads, linearised
 
 MARGIN = 4
 """Functions that a block borrows from each neighbour."""
@@ -193,17 +193,17 @@ def _linearise(
     methylated: np.ndarray,
     total: np.ndarray,
     offset: np.ndarray,
+    escaped: np.ndarray,
     anchor: np.ndarray,
     weight: np.ndarray,
     response: np.ndarray,
 ) -> None:
-    """Fill in W = n p (1 − p), and W z less the offset, at the logits `anchor`."""
+    """Fill in the information W, and W z less the offset, at the logits `anchor`."""
     for t in range(len(anchor)):
         for i in range(anchor.shape[1]):
             level = 1 / (1 + vector_math.exp(-anchor[t, i]))
-            expected = total[t, i] * level
-            weight[t, i] = expected * (1 - level)
-            response[t, i] = expected * (1 - level) * (anchor[t, i] - offset[t, i]) + methylated[t, i] - expected
+            weight[t, i], score = linearised(methylated[t, i], total[t, i], level, escaped[i])
+            response[t, i] = weight[t, i] * (anchor[t, i] - offset[t, i]) + score
 
 
 @kernel

@@ -18,13 +18,15 @@ class Cohort:
     points: np.ndarray
     """(groups, terms): each group's row of the design, at average covariates."""
     signs: np.ndarray
-    """(contrasts, groups): 1 and −1 for the groups that each contrast compares, and 0 for the others."""
+    """(contrasts, groups): the weights of the groups that each contrast compares. They sum to 0, and the largest is 1."""
     groups: np.ndarray
     """Each sample's group. For a continuous variable the groups are a low and a high value, and this is the nearer."""
     subjects: np.ndarray
     """Each sample's subject, ascending from 0. Independent samples are each their own."""
     weights: np.ndarray
     """What each sample counts for, at most 1. Its variances are divided by this."""
+    against_rest: bool = False
+    """Whether each contrast sets one group against the mean of those others that have reads."""
 
     @classmethod
     def of(
@@ -52,6 +54,12 @@ class Cohort:
     def contrasts(self) -> np.ndarray:
         """(contrasts, terms)."""
         return self.signs @ self.points
+
+    @property
+    def columns(self) -> tuple[np.ndarray, np.ndarray]:
+        """The tested columns of the design, and all others."""
+        tested = np.arange(1, 1 + self.n_tested)
+        return self.design[:, tested], np.delete(self.design, tested, axis=1)
 
     @property
     def n_subjects(self) -> int:
@@ -85,6 +93,9 @@ class Cohort:
 
     def testable(self, total: np.ndarray) -> np.ndarray:
         """Return (sites, contrasts): whether every group of the contrast has reads, unless it has no samples at all."""
+        if self.against_rest:
+            covered = self.covered(total)
+            return covered & (covered.sum(axis=1, keepdims=True) > 1)
         has_samples = np.isin(np.arange(len(self.points)), self.groups)
         return (~self.covered(total) & has_samples) @ np.abs(self.signs.T) == 0
 

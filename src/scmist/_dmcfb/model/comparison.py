@@ -127,9 +127,10 @@ def compare(responses: Responses, cohort: Cohort, sample_scale: float, subject_s
     columns, between = np.ascontiguousarray(cohort.design.T), AVERAGED_VARIANCE * subject_scale**2
     # Contrasts grow with the square of the groups, so each is put together from its groups' steps from the first group.
     steps, signs, n_terms = cohort.points[1:] - cohort.points[0], cohort.signs[:, 1:].copy(), len(columns)
+    covered = cohort.covered(responses.information) if cohort.against_rest else np.empty((0, 0), dtype=bool)
     work = np.empty(columns.shape), np.empty((n_terms + 1, n_terms)), np.empty((3, n_samples))
     by_group = np.empty((len(steps) + 1, n_samples + n_terms))
-    _compare_sites(columns, steps.copy(), signs, cohort.edges, cohort.leaning, between, cumulant, *work, by_group, out)
+    _compare_sites(columns, steps.copy(), signs, covered, cohort.edges, cohort.leaning, between, cumulant, *work, by_group, out)
     out.skewness[:] *= responses.asymmetry[:, None]
     return out
 
@@ -159,6 +160,7 @@ def _compare_sites(
     columns: np.ndarray,
     steps: np.ndarray,
     signs: np.ndarray,
+    covered: np.ndarray,
     edges: np.ndarray,
     leaning: np.ndarray,
     between: float,
@@ -195,6 +197,8 @@ def _compare_sites(
                 freedom[i] -= frame[a, i] * frame[a, i]
         for g in range(len(steps)):
             _group_loadings(steps[g], inverse, frame, by_group[g])
+        if len(covered):
+            _against_rest(covered[t], signs)
         for c in range(len(signs)):
             out.estimate[t, c], variance = _loadings(signs[c], by_group, along, loading)
             if n_subjects < n_samples:
@@ -214,6 +218,18 @@ def _compare_sites(
             for s in range(n_subjects):
                 if leaning[s] == c:
                     out.influence[t, s] = influence[s] * scale
+
+
+@inlined
+def _against_rest(covered: np.ndarray, signs: np.ndarray) -> None:
+    """Fill in each group's contrast with the others that are `covered`, or with all others if none is."""
+    for c in range(len(covered)):
+        n_others = 0
+        for g in range(len(covered)):
+            n_others += covered[g] and g != c
+        for g in range(1, len(covered)):
+            share = covered[g] / n_others if n_others else 1 / (len(covered) - 1)
+            signs[c, g - 1] = 1.0 if g == c else -share
 
 
 @inlined

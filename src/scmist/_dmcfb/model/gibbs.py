@@ -12,7 +12,7 @@ from scipy.special import expit, logit
 from ..._core.runner import stop_if_cancelled
 from .basis import ORDER, Basis
 from .cohort import Cohort
-from .terms import Posterior, Priors, Reads
+from .terms import Posterior, Priors, Reads, linearised
 
 MAX_NEWTON_STEPS = 20
 Approximation = Callable[[np.ndarray, np.ndarray, np.ndarray], tuple[np.ndarray, Callable[[], np.ndarray]]]
@@ -108,9 +108,7 @@ class _Chain:
     ) -> np.ndarray:
         """Climb to the conditional's mode by Newton's method, and draw from the Gaussian there."""
         for _ in range(MAX_NEWTON_STEPS):
-            level = expit(self.logits)
-            expected = self.reads.total * level
-            step, noise = approximate(value, expected * (1 - level), self.reads.methylated - expected)
+            step, noise = approximate(value, *linearised(*self.reads[:2], expit(self.logits), self.reads.escaped))
             # Newton's method overshoots near 0 and 1.
             step = np.clip(step, -1, 1)
             done = np.abs(step).max() < 0.2

@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.special import logit
 
+from ..._stats.conversion import evened
 from ..._stats.global_level import fit_shifts
 from .basis import Basis
 from .comparison import Responses
@@ -20,10 +21,11 @@ USUAL_DEPARTURE = 0.4
 """How many logits a sample lies from the others in a window without any change."""
 
 
-def genome_wide_shifts(sample: Counts, settings: Settings) -> np.ndarray:
+def genome_wide_shifts(sample: Counts, settings: Settings, escaped: np.ndarray) -> np.ndarray:
     """Return (knots, samples): how many logits each sample lies above the pooled level, at each of `SHIFT_KNOTS`."""
     basis = Basis.along(sample.gaps, RESOLUTION, settings.max_gap)
     methylated, total = effective_counts(sample.methylated, sample.total, *read_noise(sample, settings.overdispersion))
+    methylated = evened(methylated, total, escaped)
     weights = _weights(pooled_level(methylated, total))
     steady = np.ones(len(total), dtype=bool)
     # Ties each knot to its neighbours, which settles those at levels that few sites have.

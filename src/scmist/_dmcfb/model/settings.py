@@ -9,6 +9,7 @@ class Settings:
 
     method: str = "fast"
     adjust_global: bool = False
+    adjust_conversion: bool = False
     resolution: int | None = None
     sample_resolution: int | None = None
     block_size: int | None = None

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import expit
 
 from ..._genome.regions import NULL_UNIT
+from ..._stats.conversion import evened
 from .basis import Basis
 from .closed_form import closed_form
 from .cohort import Cohort
@@ -27,11 +28,16 @@ class SiteResults(NamedTuple):
     """(sites, groups): the level at average covariates."""
     logit_sd: np.ndarray
     contrast_sd: np.ndarray
-    """(sites, contrasts): the posterior standard deviation in logits or, for an interaction, in methylation units."""
+    """(sites, contrasts): the posterior standard deviation in logits or, of over two groups, in methylation units."""
     z: np.ndarray
     """(sites, contrasts). NaN where nothing was tested."""
     null: np.ndarray
     """(sites, tracks): z-scores that hold no effect, in units of `NULL_UNIT`."""
+    methylated: np.ndarray
+    """(sites, groups): the sums of the samples' counts, as `total` is."""
+    total: np.ndarray
+    n_samples: np.ndarray
+    """(sites, groups): the samples with a read."""
     alone: np.ndarray
     """Whether the site was tested on its own reads, without its neighbours'."""
     n_groups_covered: np.ndarray
@@ -50,11 +56,13 @@ class Stretch:
         self.methylated, self.total = effective_counts(
             *counts[:2], parameters.overdispersion, parameters.duplication, parameters.sharing
         )
-        self.shift = shift_at(self.methylated, self.total, survey.shifts)
+        self.escaped, even = survey.escaped, evened(self.methylated, self.total, survey.escaped)
+        self.shift = shift_at(even, self.total, survey.shifts)
         wanted = cohort.testable(self.total)
         # Where only one group has reads, the pooled level is that group's own, and its residuals would hide a change.
-        self.residuals: Residuals = residuals(self.methylated, self.total, self.shift).only(wanted.any(axis=1))
-        self.tests: Tests = site_tests(self.residuals, wanted, self.basis, cohort, parameters, survey.spread_priors)
+        self.residuals: Residuals = residuals(even, self.total, self.shift).only(wanted.any(axis=1))
+        constant = ~counts.methylated.any(axis=1) | (counts.methylated == counts.total).all(axis=1)
+        self.tests: Tests = site_tests(self.residuals, wanted, constant, self.basis, cohort, parameters, survey.spread_priors)
 
     def results(self, settings: Settings, n_tracks: int, rng: np.random.Generator) -> SiteResults:
         """Draw the null tracks, and fit the curves."""
@@ -65,14 +73,19 @@ class Stretch:
         widening = np.maximum(tests.spread, 1)
         variance = np.diagonal(posterior.covariance, axis1=1, axis2=2) * widening.mean(axis=1, keepdims=True)
         samples = posterior.samples if self.shift is None else posterior.samples + self.shift
+        members = np.eye(len(self.cohort.points))[self.cohort.groups]
+        methylated, total = (np.minimum(x @ members, 2**32 - 1).astype(np.uint32) for x in self.counts[:2])
         return SiteResults(
             logit=posterior.groups.astype(np.float32),
             logit_sd=np.sqrt(variance, dtype=np.float32),
             contrast_sd=np.sqrt(_contrast_variance(posterior, self.cohort.signs) * widening, dtype=np.float32),
             z=tests.z.astype(np.float32),
             null=np.clip(np.rint(null / NULL_UNIT), -127, 127).astype(np.int8),
+            methylated=methylated,
+            total=total,
+            n_samples=np.minimum((self.counts.total > 0) @ members, 2**16 - 1).astype(np.uint16),
             alone=tests.own_effect | tests.constant,
-            n_groups_covered=self.cohort.covered(self.total).sum(axis=1, dtype=np.int8),
+            n_groups_covered=(total > 0).sum(axis=1, dtype=np.int8),
             converged=posterior.converged,
             levels=expit(samples if settings.impute else samples[:, :0], dtype=np.float32),
         )
@@ -86,7 +99,8 @@ class Stretch:
         offset[own] = 0
         if self.shift is not None:
             offset += self.shift
-        reads = Reads(self.methylated[rows] * self.cohort.weights, self.total[rows] * self.cohort.weights, offset[rows])
+        weights = self.cohort.weights
+        reads = Reads(self.methylated[rows] * weights, self.total[rows] * weights, offset[rows], self.escaped)
         reads.methylated[own] = reads.total[own] = 0
 
         squares = (self.tests.estimate**2 / np.square(self.cohort.signs).sum(axis=1)).mean(axis=1)
@@ -102,9 +116,11 @@ class Stretch:
 
 
 def _contrast_variance(posterior: Posterior, signs: np.ndarray) -> np.ndarray:
-    """Return the variance of each difference in logits or, by the delta method, of each interaction in levels."""
-    covariance = posterior.covariance
-    if np.count_nonzero(signs[0]) > 2:
+    """Return the variance of each pair's difference in logits and, by the delta method, of other contrasts in levels."""
+    covariance, products = posterior.covariance, (signs[:, :, None] * signs[:, None, :]).reshape(len(signs), -1)
+    variance = covariance.reshape(len(covariance), -1) @ products.T
+    if (wide := np.count_nonzero(signs, axis=1) > 2).any():
         slope = expit(posterior.groups) * expit(-posterior.groups)
-        covariance = covariance * slope[:, :, None] * slope[:, None, :]
-    return covariance.reshape(len(covariance), -1) @ (signs[:, :, None] * signs[:, None, :]).reshape(len(signs), -1).T
+        in_levels = covariance * slope[:, :, None] * slope[:, None, :]
+        variance[:, wide] = in_levels.reshape(len(covariance), -1) @ products[wide].T
+    return variance

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..._stats.conversion import evened
 from ..._stats.dispersion import unshared_variances
 from .basis import LONGEST_STEP, Basis
 from .cohort import Cohort
@@ -45,14 +46,16 @@ class Survey:
     """For single sites and for windows."""
     shifts: np.ndarray | None
     """(knots, samples): each sample's genome-wide shift, if the fit is adjusted for it."""
+    escaped: np.ndarray
+    """Each sample's share of unmethylated cytosines that read as methylated."""
 
 
-def survey(sample: Counts, cohort: Cohort, settings: Settings, shifts: np.ndarray | None) -> Survey:
+def survey(sample: Counts, cohort: Cohort, settings: Settings, shifts: np.ndarray | None, escaped: np.ndarray) -> Survey:
     """Estimate the parameters that the settings leave open."""
     overdispersion, duplication = read_noise(sample, settings.overdispersion)
     methylated, total = effective_counts(sample.methylated, sample.total, overdispersion, duplication)
-    shift = shift_at(methylated, total, shifts)
-    left = residuals(methylated, total, shift).only(cohort.testable(total).any(axis=1))
+    even = evened(methylated, total, escaped)
+    left = residuals(even, total, shift_at(even, total, shifts)).only(cohort.testable(total).any(axis=1))
 
     resolution = _resolution(sample, settings)
     basis, sites, windows, domains = _places(left, sample.gaps, resolution, settings)
@@ -83,7 +86,7 @@ def survey(sample: Counts, cohort: Cohort, settings: Settings, shifts: np.ndarra
         replicated=variation.replicated,
     )
     priors = SpreadPrior.of(at_sites, at_sites), SpreadPrior.of(in_windows, in_domains)
-    return Survey(parameters, variation.weights, priors, shifts)
+    return Survey(parameters, variation.weights, priors, shifts, escaped)
 
 
 def _resolution(sample: Counts, settings: Settings, repeats: float = 1.0) -> int:

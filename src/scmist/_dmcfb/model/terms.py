@@ -1,9 +1,10 @@
 """The data and the priors of the curves, as both ways of fitting them see them."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._core.jit import helper
 from .basis import Basis
 from .cohort import Cohort
 from .settings import Parameters
@@ -17,12 +18,21 @@ WIDENING = 4.0
 
 
 class Reads(NamedTuple):
-    """Counts, scaled down to the number of independent reads that they are worth. Each is (sites, samples)."""
+    """Counts, scaled down to the number of independent reads that they are worth. The first three are (sites, samples)."""
 
     methylated: np.ndarray
     total: np.ndarray
     offset: np.ndarray
     """Known parts of the logit: the read-depth term, and each sample's genome-wide shift."""
+    escaped: np.ndarray
+    """(samples,): the share of unmethylated cytosines that read as methylated."""
+
+
+@helper
+def linearised(methylated: Any, total: Any, level: Any, escaped: Any) -> tuple[Any, Any]:
+    """Return the Fisher information and the score of a true level's logit, if it is seen as e + (1 − e) level."""
+    truly = (level + 1e-300) / (escaped + (1 - escaped) * level + 1e-300)
+    return total * level * (1 - level) * truly * (1 - escaped), methylated * truly - total * level
 
 
 class Priors(NamedTuple):

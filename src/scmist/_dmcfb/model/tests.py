@@ -40,6 +40,7 @@ class Tests(NamedTuple):
 def site_tests(
     residuals: Residuals,
     testable: np.ndarray,
+    constant: np.ndarray,
     basis: Basis,
     cohort: Cohort,
     parameters: Parameters,
@@ -66,7 +67,6 @@ def site_tests(
     alone = priors[0].moderate(in_runs, priors[0].chance_variant(in_runs))
     z[apart], estimate[apart], spread[apart] = second_look(alone.z()), alone.estimate, alone.spread
     determined[apart] = np.isfinite(alone.variance)
-    constant = (residuals.level == 0) | (residuals.level == 1)
     z[constant], determined[constant] = 0, True
     return Tests(np.where(testable & determined, z, np.nan), estimate, spread, own, constant, in_windows)
 

@@ -1,0 +1,66 @@
+"""How much escaped conversion in each sample: as it was measured, or as the cohort's unmethylated sites show."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from .._core.access import column_of
+from .._core.log import logger
+from .._core.text import listing
+from .._stats.conversion import estimate_nonconversion, floors
+from .profile import Profile
+from .whole import are_chosen
+
+COLUMN = "nonconversion"
+MEASURED, ESTIMATED, NONE = "measured", "estimated", "none"
+MOST = 0.5
+
+
+class Conversion(NamedTuple):
+    """Each sample's share of unmethylated cytosines that read as methylated, and where that comes from."""
+
+    escaped: np.ndarray
+    """Estimated shares are those beyond the best sample's."""
+    origin: str = NONE
+
+    @classmethod
+    def of(cls, adata: AnnData, rows: np.ndarray, profile: Profile) -> Conversion:
+        """Take ``obs["nonconversion"]``. Samples that lack it are estimated or, failing that, taken to be typical."""
+        measured, (methylated, total) = _measured(adata, rows), profile.autosomes()[:2]
+        floor, known = floors(methylated, total), ~np.isnan(measured)
+        highest = floor.level + 3 * np.sqrt(floor.variance) + 0.005
+        if (too_high := measured > highest).any():
+            logger.warning(
+                "obs[%r] is more than all the methylation at the least methylated sites of %s, so that level is taken "
+                "instead. Is it a percentage, or from a context that is truly methylated?",
+                *(COLUMN, listing(adata.obs_names[rows[too_high]])),
+            )
+            measured = np.where(too_high, floor.level, measured)
+        if known.all():
+            return cls(measured, MEASURED)
+        # Regions that were chosen for changing may all have gained.
+        escaped = measured * np.nan if are_chosen(adata) else estimate_nonconversion(methylated, total, floor)
+        if known.any():
+            offsets = (measured - escaped)[known & ~np.isnan(escaped)]
+            escaped = np.where(known, measured, escaped + np.median(offsets) if len(offsets) else np.nan).clip(0)
+        elif np.isnan(escaped).all():
+            return cls(np.zeros(len(rows)))
+        return cls(np.nan_to_num(escaped, nan=np.nanmedian(escaped)), MEASURED if known.any() else ESTIMATED)
+
+
+def _measured(adata: AnnData, rows: np.ndarray) -> np.ndarray:
+    if COLUMN not in adata.obs.columns:
+        return np.full(len(rows), np.nan)
+    given = column_of(adata.obs, COLUMN).iloc[rows].astype(object)
+    shares = pd.to_numeric(given, errors="coerce").to_numpy(dtype=float, na_value=np.nan)
+    if (bad := given.notna().to_numpy() & ~((shares >= 0) & (shares < MOST))).any():
+        raise ValueError(
+            f"obs[{COLUMN!r}] must be the share of unmethylated cytosines that escaped conversion, from 0 to {MOST}, "
+            f"but is {listing(given[bad], 3)} for {listing(given.index[bad], 3)}. Divide percentages by 100, subtract "
+            "conversion rates from 1, and leave out libraries that failed."
+        )
+    return shares

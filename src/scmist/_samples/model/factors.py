@@ -1,0 +1,114 @@
+"""Factors that many windows follow, such as the shares of cell types, also where they go with what is tested.
+
+As in CATE (Wang, Zhao, Hastie and Owen 2017), loadings come from the principal components of what the design leaves.
+Windows without an effect of their own then show how far each factor goes with the design: their apparent effects are
+their loadings times that. A robust regression finds it, corrected for the loadings' noise (McKennan and Nicolae 2019).
+"""
+
+import numpy as np
+from scipy import linalg
+
+from ..._stats.dispersion import VariancePrior, unshared_variances
+
+MOST_FACTORS = 10
+N_FLIPS = 19
+FLIPPED_TOGETHER = 16
+"""Neighbouring windows repeat one another, so they keep their signs together."""
+MARGIN = 1.2
+"""A factor must have this many times the variance that any flip gives. A weaker one's loadings are mostly noise."""
+BISQUARE = 4.685
+N_STEPS = 30
+PRIOR_DF = 4
+
+
+def hidden_factors(
+    residual: np.ndarray,
+    seen: np.ndarray,
+    tested: np.ndarray,
+    known: np.ndarray,
+    n_factors: int | None,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """Return (samples, factors), given the tested columns of a design and all others, which span a constant."""
+    design = np.hstack([known, tested])
+    values, scale = _completed(residual, seen, design), _sample_scales(residual, seen)
+    values, frame = values / scale, linalg.orth(design / scale[:, None], 1e-8)
+    rest = values - values @ frame @ frame.T
+    df, squares = len(frame) - frame.shape[1], np.square(rest).sum(axis=1)
+    varies = squares > 1e-12
+    values, rest, seen = values[varies], rest[varies], seen[varies]
+    unit = rest / np.sqrt(squares[varies, None])
+    if n_factors is None:
+        n_factors = _count(unit, frame, min(MOST_FACTORS, df // 2), rng)
+    if n_factors == 0:
+        return np.empty((len(frame), 0))
+
+    scores = _components(unit, n_factors)
+    for _ in range(3):
+        loadings = rest @ scores
+        own = np.square(rest - loadings @ scores.T).sum(axis=1) / (df - n_factors)
+        # Missing entries follow the factors too.
+        values = np.where(seen, values, values - rest + loadings @ scores.T)
+        rest = values - values @ frame @ frame.T
+        sd = np.sqrt(VariancePrior(np.quantile(own, 0.25), PRIOR_DF).moderate(own, np.array(df - n_factors))[0])[:, None]
+        scores = _components(rest / sd, n_factors)
+    loadings = rest @ scores / sd
+    others = linalg.orth(known / scale[:, None], 1e-8)
+    direct = linalg.orth(frame - others @ (others.T @ frame), 1e-6)
+    along = _robust_slopes(values @ direct / sd, loadings)
+    return (scores + direct @ along.T) * scale[:, None]
+
+
+def _completed(residual: np.ndarray, seen: np.ndarray, design: np.ndarray) -> np.ndarray:
+    """Fill in missing entries with the design's fit, by expectation-maximisation."""
+    frame, values = linalg.orth(design, 1e-8), residual.copy()
+    lacking = ~seen.all(axis=1)
+    for _ in range(10):
+        values[lacking] = np.where(seen[lacking], residual[lacking], values[lacking] @ frame @ frame.T)
+    return values
+
+
+def _sample_scales(residual: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    """Return how much noisier each sample is than a typical one, so that no noisy sample passes for a factor."""
+    return np.sqrt(unshared_variances(residual, seen.astype(float), np.arange(seen.shape[1])))
+
+
+def _components(values: np.ndarray, n: int) -> np.ndarray:
+    return np.linalg.eigh(values.T @ values)[1][:, ::-1][:, :n]
+
+
+def _count(rest: np.ndarray, frame: np.ndarray, most: int, rng: np.random.Generator) -> int:
+    """Count the components that stand out from those of residuals with random signs (Hong, Sheng and Dobriban 2020).
+
+    Flips keep each sample's and each window's variance. Each component that is found is taken out before the next.
+    """
+    blocks, rest = np.arange(len(rest)) // FLIPPED_TOGETHER, rest.astype(np.float32)
+    for n in range(most):
+        variances, vectors = np.linalg.eigh(rest.T @ rest)
+        beside = linalg.null_space(frame.T)
+        for _ in range(N_FLIPS):
+            flipped = rest * rng.choice(np.float32([-1, 1]), (blocks[-1] + 1, rest.shape[1]))[blocks]
+            null = np.linalg.eigvalsh(beside.T @ (flipped.T @ flipped) @ beside)
+            if variances[-1] / variances.sum() < MARGIN * null[-1] / null.sum():
+                return n
+        rest, frame = rest - np.outer(rest @ vectors[:, -1], vectors[:, -1]), np.column_stack([frame, vectors[:, -1]])
+    return most
+
+
+def _robust_slopes(effects: np.ndarray, loadings: np.ndarray) -> np.ndarray:
+    """Regress (windows, tested) effects on noisy loadings: by least absolute deviations, and then Tukey's bisquare."""
+    weight, slopes = np.ones(len(effects)), np.zeros((loadings.shape[1], effects.shape[1]))
+    for step in range(N_STEPS):
+        weighted = loadings.T * weight
+        slopes = np.linalg.solve(weighted @ loadings, weighted @ effects) if step < N_STEPS // 3 else slopes
+        distance = np.sqrt(np.square(effects - loadings @ slopes).mean(axis=1))
+        distance /= 1.48 * np.median(distance) + 1e-300
+        if step < N_STEPS // 3:
+            weight = 1 / np.maximum(distance, 1)
+            continue
+        weight = np.square(1 - np.minimum(distance / BISQUARE, 1) ** 2)
+        # A window's true loadings, given its residual. Their noise would otherwise draw the slopes towards 0.
+        residual = effects - loadings @ slopes
+        true = loadings + residual @ np.linalg.solve(np.eye(effects.shape[1]) + slopes.T @ slopes, slopes.T)
+        slopes = np.linalg.solve((true.T * weight) @ loadings, (true.T * weight) @ effects)
+    return slopes

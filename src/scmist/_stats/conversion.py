@@ -1,0 +1,110 @@
+"""Cytosines that escaped bisulfite conversion, and so read as methylated.
+
+If a share e of the unmethylated cytosines escapes, a true level p is seen as e + (1 − e) p. Counts are
+(windows or sites, samples).
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import chdtrc
+
+FLOOR_SHARE = 0.015
+"""The share of the windows, the least methylated ones, in which a sample's floor is measured."""
+LEAST_WINDOWS = 24
+"""No floor rests on fewer, so that a true gain at a few loci is not taken for one."""
+USUAL_FLOOR = 0.01
+HIGHEST_FLOOR = 0.1
+"""A sample that has more methylation even in its least methylated windows has no unmethylated ones."""
+METHYLATED, METHYLATED_SHARE = 0.4, 0.005
+"""Unless this share of the windows is above that level, as in CHH or 5hmC, the floor may be all that there is."""
+GAIN = 3.5
+"""A window that lies so many standard deviations above a sample's floor has truly gained methylation."""
+N_ROUNDS = 50
+
+
+class Floors(NamedTuple):
+    """Each sample's level where the cohort is unmethylated, and its variance. NaN where it has too few reads there."""
+
+    level: np.ndarray
+    variance: np.ndarray
+
+
+def floors(methylated: np.ndarray, total: np.ndarray) -> Floors:
+    """Measure each sample in the windows where the other samples are lowest, which its own noise did not choose."""
+    level, variance = np.full((2, total.shape[1]), np.nan)
+    pooled_methylated, pooled_total = methylated.sum(axis=1), total.sum(axis=1)
+    for i, (own, reads) in enumerate(zip(methylated.T, total.T, strict=True)):
+        seen = np.flatnonzero((reads > 0) & (pooled_total > reads))
+        if len(seen) < 4 * LEAST_WINDOWS:
+            continue
+        # An upper bound on the others' level, so that windows with few reads do not come first.
+        others = pooled_methylated[seen] - own[seen]
+        bound = (others + np.sqrt(others) + 1) / (pooled_total[seen] - reads[seen])
+        order = np.argsort(bound, kind="stable")[: max(int(FLOOR_SHARE * len(seen)), LEAST_WINDOWS)]
+        # Where the others' levels climb among so few windows, these are no floor.
+        if bound[order[LEAST_WINDOWS - 1]] < 2 * bound[order[LEAST_WINDOWS // 4]] + USUAL_FLOOR:
+            level[i], variance[i] = _floor(own[seen[order]], reads[seen[order]])
+    return Floors(level, variance)
+
+
+def _floor(methylated: np.ndarray, total: np.ndarray) -> tuple[float, float]:
+    """Return the level without the windows that gained, and its variance. Failed conversion lifts all windows alike."""
+    kept = methylated / total <= np.quantile(methylated / total, 0.25)
+    for _ in range(N_ROUNDS):
+        level = methylated[kept].sum() / total[kept].sum()
+        # On Anscombe's scale, where a count has a variance of 1.
+        excess = 2 * (np.sqrt(methylated + 3 / 8) - np.sqrt(total * level + 3 / 8))
+        kept, before = excess < GAIN * np.sqrt(max(np.square(excess[kept].clip(max=0)).mean() * 2, 1)), kept
+        if np.array_equal(kept, before):
+            break
+    return level, (np.square(methylated - total * level)[kept].sum() + 1) / total[kept].sum() ** 2
+
+
+def estimate_nonconversion(methylated: np.ndarray, total: np.ndarray, floor: Floors) -> np.ndarray:
+    """Return how much more escapes conversion in each sample than in the best one, or NaN where that is unknown.
+
+    A floor is e + b t, where t is the true methylation left in those windows and b is the sample's odds ratio over the
+    genome. No count reveals t, so it takes the value that leaves the least to conversion. A genome-wide gain or loss
+    is then kept, and so is any difference in a genome that has nothing but a floor.
+    """
+    known, escaped = floor.level < HIGHEST_FLOOR, np.full(total.shape[1], np.nan)
+    is_methylated = methylated.sum(axis=1) > METHYLATED * (total.sum(axis=1) + 10)
+    if known.sum() < 2 or (floor.level >= HIGHEST_FLOOR).mean() >= 1 / 3 or is_methylated.mean() < METHYLATED_SHARE:
+        return escaped
+    # A few samples may have failed outright.
+    known = floor.level < 0.5
+    methylated, total, level, variance = methylated[:, known], total[:, known], *(x[known] for x in floor)
+    # Sums for Mantel and Haenszel's odds ratio against the cohort, in which all covered windows weigh alike.
+    seen = total > 0
+    own = methylated / np.maximum(total, 1)
+    shares = np.zeros(len(level))
+    for _ in range(N_ROUNDS):
+        true = (own - shares * seen) / (1 - shares)
+        cohort = (true.sum(axis=1) / np.maximum(seen.sum(axis=1), 1)).clip(0, 1)
+        odds = np.maximum((1 - cohort) @ true, 1e-9) / np.maximum(cohort @ (seen - true), 1e-9)
+        slope = (odds - odds.mean()) @ level / (np.square(odds - odds.mean()).sum() + 1e-12)
+        left = odds * np.clip(slope, 0, np.min((level + np.sqrt(variance)) / odds))
+        shares, before = ((level - left) / (1 - np.minimum(left, 0.5))).clip(0), shares
+        if np.abs(shares - before).max() < 1e-5:
+            break
+    # Empirical Bayes: differences that the floors' own noise explains are dropped.
+    differ = chdtrc(len(level) - 1, np.sum((shares - np.average(shares, weights=1 / variance)) ** 2 / variance)) < 1e-3
+    between = max(shares.var(ddof=1) - np.median(variance), 0) * differ
+    shares = shares.mean() + (shares - shares.mean()) * between / (between + variance)
+    escaped[known] = shares - shares.min()
+    return escaped
+
+
+def evened(methylated: np.ndarray, total: np.ndarray, escaped: np.ndarray) -> np.ndarray:
+    """Return the methylated counts as if all samples had the mean conversion.
+
+    The map is linear, so that differences between samples are unbiased at any depth, and a count may be negative.
+    """
+    if np.ptp(escaped) == 0:
+        return methylated
+    mean = escaped.mean()
+    counts = total - (total - methylated) * ((1 - mean) / (1 - escaped))
+    # Lifting a whole site changes no difference, and gives it the variance that the escaped cytosines have.
+    pooled = counts.sum(axis=1) / np.maximum(total.sum(axis=1), 1e-300)
+    return counts + total * np.maximum(mean - escaped.min() - pooled, 0)[:, None]
