@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import stats
 from scipy.special import expit
 
-from scmist._dmcfb.formula import Formula
+from scmist._dmcfb.formula import Formula, Hypothesis
 from scmist._dmcfb.model import tests
 from scmist._dmcfb.model.basis import Basis
 from scmist._dmcfb.model.comparison import AVERAGED_VARIANCE, Responses, compare
@@ -19,7 +19,7 @@ from scmist._stats.score_test import mixture_score, normal_score, without_skew
 
 def formula_of(groups, **covariates):
     variables = {"group": pd.Categorical(np.asarray(groups).astype(str))} | covariates
-    return Formula.of([(name,) for name in variables], ("group",), variables)
+    return Formula.of([(name,) for name in variables], Hypothesis([("group",)]), variables)
 
 
 def regress(weight, response, groups, subjects=None, subject_variance=0.0, **covariates):

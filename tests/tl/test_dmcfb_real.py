@@ -64,3 +64,12 @@ def test_mice_change_with_their_ages_but_not_with_random_ones(real_data):
     check = scmist.tl.null_check(adata, n_shuffles=5, n_jobs=1, progress=False)
     assert check["false_positive_rate"].mean() < 0.07
     assert check["n_calls"].median() == 0
+
+
+def test_real_samples_pass_the_checks_until_a_label_is_wrong(real_data):
+    adata = public_cohort(real_data / "apl")
+    scmist.tl.check_samples(adata, "group", n_jobs=1, progress=False)
+    assert set(adata.obs["check_status"]) == {"ok"}
+    adata.obs.loc["APL3", "group"] = "control"
+    scmist.tl.check_samples(adata, "group", n_jobs=1, progress=False)
+    assert list(adata.obs.query("check_status == 'other group'").index) == ["APL3"]

@@ -45,14 +45,18 @@ class Groups:
     def weighted(self, contrasts: Weighted) -> Groups:
         """Test the user's own contrasts."""
         example = "{'gut vs brain': {'colon': 0.5, 'ileum': 0.5, 'brain': -1}}"
-        if not (isinstance(contrasts, Mapping) and contrasts and all(isinstance(x, Mapping) for x in contrasts.values())):
+        if not (
+            isinstance(contrasts, Mapping) and contrasts and all(isinstance(x, Mapping) for x in contrasts.values())
+        ):
             raise ValueError(f"contrasts must give each contrast's name the weights of its groups, as in {example}.")
         weights = np.zeros((len(contrasts), len(self.labels)))
         for row, (name, given) in zip(weights, contrasts.items(), strict=True):
             if name == ANY:
                 raise ValueError(f"{ANY!r} is the label of the overall test. Give the contrast another name.")
             if unknown := [group for group in given if str(group) not in self.labels]:
-                raise ValueError(f"Contrast {name!r} names {listing(unknown)}; the groups are {listing(self.labels, 10)}.")
+                raise ValueError(
+                    f"Contrast {name!r} names {listing(unknown)}; the groups are {listing(self.labels, 10)}."
+                )
             row[[self.labels.index(str(group)) for group in given]] = [
                 weight if isinstance(weight, Real) else np.nan for weight in given.values()
             ]
@@ -92,7 +96,9 @@ def groups_of(tested: list[Term], terms: list[Term], variables: Mapping[str, Var
     codes = np.ravel_multi_index([part.codes for part in parts.values()], [len(x.labels) for x in parts.values()])
     asked = [_of_term(term, nesting(term, terms, variables), parts, variables) for term in tested]
     names, weights, effects = zip(*asked, strict=True)
-    return Groups(labels, np.asarray(codes), [name for own in names for name in own], np.vstack(weights), np.vstack(effects))
+    return Groups(
+        labels, np.asarray(codes), [name for own in names for name in own], np.vstack(weights), np.vstack(effects)
+    )
 
 
 def _of_variable(name: str, variable: Variable) -> Groups:

@@ -88,7 +88,9 @@ def read_design(data: Data, modality: str | None, question: Question, mask_obs: 
     if question.reference is not None:
         if question.contrasts is not None:
             raise ValueError("Pass reference or contrasts, not both.")
-        factors = {name: x for name in hypothesis.names if isinstance(x := observations.variables.get(name), pd.Categorical)}
+        factors = {
+            name: x for name in hypothesis.names if isinstance(x := observations.variables.get(name), pd.Categorical)
+        }
         # A group may itself be called "rest".
         if question.reference == REST and not any(REST in x.categories for x in factors.values()):
             if list(factors) != list(hypothesis.names):

@@ -65,7 +65,9 @@ def _with_overall(table: pd.DataFrame, best: np.ndarray, pvalue: np.ndarray, qva
     return pd.concat([table, overall.astype({"contrast": table["contrast"].dtype})], ignore_index=True)
 
 
-def _describe(fit: DmcfbFit, sites: Sites, contrast: int, z: np.ndarray, regions: Regions, qvalue: np.ndarray) -> dict[str, object]:
+def _describe(
+    fit: DmcfbFit, sites: Sites, contrast: int, z: np.ndarray, regions: Regions, qvalue: np.ndarray
+) -> dict[str, object]:
     """Describe regions by their tested sites, which are all that is read of the fit."""
     tested, n_regions = np.flatnonzero(~np.isnan(z)), len(regions.first)
     first, stop = np.searchsorted(tested, regions.first), np.searchsorted(tested, regions.stop)

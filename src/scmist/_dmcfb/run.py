@@ -60,7 +60,9 @@ class _Task:
         return Counts(*self.block.counts(), self.gaps)
 
 
-def run(source: Source, adata: AnnData, design: Design, settings: Settings, runner: Runner, conversion: Conversion) -> Fit:
+def run(
+    source: Source, adata: AnnData, design: Design, settings: Settings, runner: Runner, conversion: Conversion
+) -> Fit:
     """Fit and test all sites of the design."""
     gaps, n_vars = _gaps(adata, design.sites), adata.n_vars
     sample, escaped = _sample(source, design.sites, gaps, runner), conversion.escaped
@@ -91,7 +93,9 @@ def run(source: Source, adata: AnnData, design: Design, settings: Settings, runn
     for c, values in enumerate(here.map(_log10_qvalues, list(arrays["z"].T), description="Adjusting", unit="contrast")):
         arrays["log10_qvalue"][:, c] = values
     flags = {name: arrays.pop(name) for name in ("alone", "converged", "n_groups_covered")}
-    return Fit(surveyed.parameters, surveyed.weights, conversion, arrays, pvalue, qvalues(pvalue), levels=levels, **flags)
+    return Fit(
+        surveyed.parameters, surveyed.weights, conversion, arrays, pvalue, qvalues(pvalue), levels=levels, **flags
+    )
 
 
 class DmcfbAgain:
@@ -181,7 +185,9 @@ def _sample(source: Source, sites: Sites, gaps: np.ndarray, runner: Runner) -> C
     return Counts(methylated, total, np.where(np.diff(chosen, prepend=-2) == 1, gaps[chosen], np.inf))
 
 
-def _shifts(source: Source, adata: AnnData, settings: Settings, runner: Runner, escaped: np.ndarray) -> np.ndarray | None:
+def _shifts(
+    source: Source, adata: AnnData, settings: Settings, runner: Runner, escaped: np.ndarray
+) -> np.ndarray | None:
     """Return each sample's genome-wide shift, if it is asked for, from all features that have a location."""
     if not settings.adjust_global:
         return None

@@ -24,10 +24,10 @@ from .._genome.whole import selection_caveat
 from .contrasts import ANY, REST
 from .design import Design, in_order, make_design, unit_widths
 from .formula import Hypothesis
-from .sides import Sides
 from .model.cohort import pair_signs
 from .model.intervals import critical_value, difference_interval
 from .model.settings import Parameters, Settings
+from .sides import Sides
 
 OK, SOME_GROUPS, ONE_GROUP, NO_READS, NOT_SELECTED, TOO_FEW, NOT_CONVERGED = STATUSES = (
     "ok",
@@ -96,7 +96,9 @@ class Fit:
 def claim(adata: AnnData, key: str, settings: Settings) -> None:
     """Refuse a fit that would overwrite something else."""
     var, layers = ["pvalue", "qvalue", "status", "alone", FIT], ["level"] if settings.impute else []
-    claim_slots(adata, key, "dmcfb", obs=["group", "status", "weight", "nonconversion"], var=var, varm=ARRAYS, layers=layers)
+    claim_slots(
+        adata, key, "dmcfb", obs=["group", "status", "weight", "nonconversion"], var=var, varm=ARRAYS, layers=layers
+    )
 
 
 def write_fit(adata: AnnData, key: str, design: Design, settings: Settings, fit: Fit, layers: tuple[str, str]) -> None:
@@ -149,7 +151,14 @@ def write_fit(adata: AnnData, key: str, design: Design, settings: Settings, fit:
     if escaped.any():
         worst = listing([observations.names[observations.rows[escaped.argmax()]]])
         say = logger.warning if np.ptp(escaped) > NOTABLE_CONVERSION else logger.info
-        say(CORRECTED, ORIGINS[fit.conversion.origin], 100 * escaped.min(), 100 * escaped.max(), worst, f"{key}_nonconversion")
+        say(
+            CORRECTED,
+            ORIGINS[fit.conversion.origin],
+            100 * escaped.min(),
+            100 * escaped.max(),
+            worst,
+            f"{key}_nonconversion",
+        )
     if len(noisy := observations.names[observations.rows[weights < LOW_WEIGHT]]):
         logger.warning(WEIGHED_DOWN, listing(noisy), f"{key}_weight")
     if n_unsettled := np.count_nonzero(status == NOT_CONVERGED):

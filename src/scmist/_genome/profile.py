@@ -51,7 +51,9 @@ class Profile(NamedTuple):
         return self.at(chosen) if chosen.any() else self
 
 
-def read_profile(source: Source, adata: AnnData, runner: Runner, n_sites: int, mask: np.ndarray | None = None) -> Profile:
+def read_profile(
+    source: Source, adata: AnnData, runner: Runner, n_sites: int, mask: np.ndarray | None = None
+) -> Profile:
     """Read about `n_sites` of the features that have a location, and some more on X and Y."""
     sites = Sites.of(adata, located(adata) if mask is None else mask)
     keys = np.array([chromosome_key(name) for name in sites.chromosomes])

@@ -73,7 +73,7 @@ def refuse_inseparable(
     if groups is not None:
         parts = [worst[groups == g] for g in np.unique(groups)]
         sds = [part.std(ddof=1) for part in parts if len(part) >= LEAST_GROUP]
-        is_apart = np.ptp([part.mean() for part in parts]) > APART * min(sds, default=np.inf)
+        is_apart = bool(np.ptp([part.mean() for part in parts]) > APART * min(sds, default=np.inf))
     if share > MOST_SHARED or is_apart:
         raise ValueError(
             f"A hidden factor cannot be told from {listing(names)}, which explains {share:.0%} of it"

@@ -26,7 +26,12 @@ COMPONENTS = tuple(f"pc{number + 1}" for number in range(N_COMPONENTS))
 
 
 def write_checks(
-    adata: AnnData, key: str, observations: Observations, comparison: Comparison, conversion: Conversion, found: Suspects
+    adata: AnnData,
+    key: str,
+    observations: Observations,
+    comparison: Comparison,
+    conversion: Conversion,
+    found: Suspects,
 ) -> None:
     """Store what was found, with the evidence, and warn of it."""
     names, groups = observations.names[observations.rows], observations.groups
@@ -63,7 +68,9 @@ def write_checks(
         "correlation": _correlations(levels).astype(np.float32),
         "variance_ratio": shares,
     }
-    write_result(adata, key, TOOL, Result(record, obs={x: columns[x] for x in (*EVIDENCE, *COMPONENTS) if x in columns}))
+    write_result(
+        adata, key, TOOL, Result(record, obs={x: columns[x] for x in (*EVIDENCE, *COMPONENTS) if x in columns})
+    )
 
     warn_of_suspects(found, names, codes, labels, "")
     if flags[OUTLIER].any():

@@ -16,14 +16,11 @@ from .._core.access import Data, named_features
 from .._core.checks import check_fraction, check_integer
 from ..get._findings import Findings, find_tests
 from ._measure import Measure
+from ._points import distinct, heights, point_style
 from ._style import GREY, PALETTE, legend, panels, shortened, wrapped
 
 SIZE = (8.5, 4.4)
 N_COLUMNS = 2
-GRID = 600
-"""Of points that share a cell of a grid this fine, the eye sees one."""
-MANY_POINTS = 20_000
-"""Above this many in one colour, only those that the eye can tell apart are drawn."""
 LETTER, LEGEND = 0.064, 1.1
 """In inches: a letter of a label, and what the legend will take from the width of the axes."""
 MAX_LABEL_SHARE = 0.42
@@ -116,7 +113,7 @@ def _draw_findings(
         kinds, measure = ["gain", "loss"], f"Change in {level} along {contrast}"
     elif contrast == findings.overall:
         measure = f"Difference in {level}, in each region's strongest contrast"
-    elif contrast == findings.numeric_term:
+    elif findings.numeric_term in (contrast, contrast.partition(" in ")[0]):
         kinds, measure = ["gain", "loss"], f"Change in {level} per unit of {contrast}"
     if findings.relative:
         measure += ", relative to the genome"
@@ -128,16 +125,15 @@ def _draw(
     ax: Axes, tests: pd.DataFrame, kinds: list[str], max_qvalue: float, top: pd.DataFrame, unit: str = "features"
 ) -> None:
     """Draw the tests, with a name for the significant ones on either side, or on the only side."""
-    change, height = tests["difference"].to_numpy(dtype=float), _height(tests)
+    change, height = tests["difference"].to_numpy(dtype=float), heights(tests["pvalue"])
     reach, ceiling = np.max(np.abs(change), initial=0) or 1, 1.05 * np.max(height, initial=1)
     significant = tests["qvalue"].to_numpy() <= max_qvalue
     sides = (significant & (change >= 0), PALETTE[1]), (significant & (change < 0), PALETTE[0])
     layers = dict(zip(kinds, sides, strict=False)) | {f"q > {max_qvalue:g}": (~significant, GREY)}
-    size = max(12 / max(1, len(tests) / 1000) ** 0.35, 2.5) if len(tests) > 200 else 22
     for chosen, color in reversed(layers.values()):
         x, y = change[chosen], height[chosen]
-        shown = _distinct(x / (2 * reach) + 0.5, y / ceiling)
-        ax.scatter(x[shown], y[shown], s=size, color=color, alpha=0.7, linewidths=0, rasterized=len(tests) > 1000)
+        shown = distinct(x / (2 * reach) + 0.5, y / ceiling)
+        ax.scatter(x[shown], y[shown], color=color, **point_style(len(tests)))
     handles = [Line2D([], [], color=color, marker="o", linestyle="") for _, color in layers.values()]
     legend(ax, handles, [f"{name} ({chosen.sum():,})" for name, (chosen, _) in layers.items()], unit.capitalize())
 
@@ -153,22 +149,9 @@ def _draw(
     ax.set_xticks(ticks[(low <= ticks) & (ticks <= high)])
 
 
-def _height(tests: pd.DataFrame) -> np.ndarray:
-    return -np.log10(np.maximum(tests["pvalue"].to_numpy(dtype=float), 1e-300))
-
-
-def _distinct(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """Return the positions of the points to draw. Coordinates run from 0 to 1."""
-    if len(x) <= MANY_POINTS:
-        return np.arange(len(x))
-    last = np.full((GRID + 1, GRID + 1), -1)
-    last[(x * GRID).astype(int), (y * GRID).astype(int)] = np.arange(len(x))
-    return last[last >= 0]
-
-
 def _draw_labels(ax: Axes, named: pd.DataFrame, edge: float, ceiling: float) -> float:
     """Name points in a column beyond an `edge` of the data, clear of each other. Return its share of the width."""
-    named = named.assign(height=_height(named)).sort_values("height", ascending=False, kind="stable")
+    named = named.assign(height=heights(named["pvalue"])).sort_values("height", ascending=False, kind="stable")
     step, y, texts = (
         ceiling / max(18, len(named) + 1),
         np.inf,

@@ -100,7 +100,9 @@ def hidden_factors(
     with threadpool_limits(1):
         factors = find_factors(profile, escaped, *cohort.columns, cohort.subjects, n_factors, generator)
     share = refuse_inseparable(factors, *cohort.columns, cohort.groups if study.formula.has_labels else None, names)
-    logger.info("Found %d hidden factors. %s explains up to %.0f%% of them.", factors.shape[1], listing(names), 100 * share)
+    logger.info(
+        "Found %d hidden factors. %s explains up to %.0f%% of them.", factors.shape[1], listing(names), 100 * share
+    )
 
     stored = np.full((counts.n_obs, factors.shape[1]), np.nan)
     stored[rows] = factors

@@ -94,9 +94,13 @@ def check_samples(
     observations = in_order(Observations.of(adata, modality, keys, mask_obs))
     rows, n, donor = observations.rows, len(observations), observations.donor_codes
     if not 3 <= n <= MAX_SAMPLES:
-        raise ValueError(f"The checks compare from 3 to {MAX_SAMPLES:,} samples, not {n:,}. Sum cells with pp.pseudobulk.")
+        raise ValueError(
+            f"The checks compare from 3 to {MAX_SAMPLES:,} samples, not {n:,}. Sum cells with pp.pseudobulk."
+        )
     if (names := counts.obs_names[rows]).has_duplicates:
-        raise ValueError(f"The samples {listing(names[names.duplicated()])} repeat. Call obs_names_make_unique() first.")
+        raise ValueError(
+            f"The samples {listing(names[names.duplicated()])} repeat. Call obs_names_make_unique() first."
+        )
     groups = np.zeros(n, int) if observations.groups is None else observations.groups.codes.astype(int)
     beside = {} if groupby is None else {groupby: indicators(groups, groups.max() + 1)}
     known = encode_covariates(observations.covariates, n, beside=beside).matrix

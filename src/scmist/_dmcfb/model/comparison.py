@@ -130,7 +130,9 @@ def compare(responses: Responses, cohort: Cohort, sample_scale: float, subject_s
     covered = cohort.covered(responses.information) if cohort.against_rest else np.empty((0, 0), dtype=bool)
     work = np.empty(columns.shape), np.empty((n_terms + 1, n_terms)), np.empty((3, n_samples))
     by_group = np.empty((len(steps) + 1, n_samples + n_terms))
-    _compare_sites(columns, steps.copy(), signs, covered, cohort.edges, cohort.leaning, between, cumulant, *work, by_group, out)
+    _compare_sites(
+        columns, steps.copy(), signs, covered, cohort.edges, cohort.leaning, between, cumulant, *work, by_group, out
+    )
     out.skewness[:] *= responses.asymmetry[:, None]
     return out
 

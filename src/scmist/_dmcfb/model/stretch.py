@@ -62,7 +62,9 @@ class Stretch:
         # Where only one group has reads, the pooled level is that group's own, and its residuals would hide a change.
         self.residuals: Residuals = residuals(even, self.total, self.shift).only(wanted.any(axis=1))
         constant = ~counts.methylated.any(axis=1) | (counts.methylated == counts.total).all(axis=1)
-        self.tests: Tests = site_tests(self.residuals, wanted, constant, self.basis, cohort, parameters, survey.spread_priors)
+        self.tests: Tests = site_tests(
+            self.residuals, wanted, constant, self.basis, cohort, parameters, survey.spread_priors
+        )
 
     def results(self, settings: Settings, n_tracks: int, rng: np.random.Generator) -> SiteResults:
         """Draw the null tracks, and fit the curves."""

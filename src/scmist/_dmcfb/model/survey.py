@@ -50,7 +50,9 @@ class Survey:
     """Each sample's share of unmethylated cytosines that read as methylated."""
 
 
-def survey(sample: Counts, cohort: Cohort, settings: Settings, shifts: np.ndarray | None, escaped: np.ndarray) -> Survey:
+def survey(
+    sample: Counts, cohort: Cohort, settings: Settings, shifts: np.ndarray | None, escaped: np.ndarray
+) -> Survey:
     """Estimate the parameters that the settings leave open."""
     overdispersion, duplication = read_noise(sample, settings.overdispersion)
     methylated, total = effective_counts(sample.methylated, sample.total, overdispersion, duplication)

@@ -8,7 +8,7 @@ from scipy.special import betainc
 
 USUAL_DEPARTURE = 0.3
 """Logits by which replicates differ in a window. It sets how much depth counts."""
-N_BLOCKS = 32
+N_PARTS = 8
 LEAST_SHARED = 20
 """Windows that two samples must both cover for their distance to be known."""
 
@@ -54,19 +54,22 @@ class Distances(NamedTuple):
     excess: np.ndarray
     """Beyond the reads' noise, so about 0 for two libraries of one DNA."""
     noise: np.ndarray
-    error: float
-    """The typical standard error of one, from two halves of the genome."""
+    error: np.ndarray
+    """The standard error of each excess, from its scatter between parts of the genome."""
 
     @classmethod
     def of(cls, shifts: Shifts) -> "Distances":
         """Compare all pairs in the windows that both cover."""
-        half = np.arange(len(shifts.shift)) * N_BLOCKS // max(len(shifts.shift), 1) % 2 == 0
-        sums = np.array([_pair_sums(shifts.at(half)), _pair_sums(shifts.at(~half))])
-        squares, noise, weight, count = sums.sum(axis=0)
-        weight = np.where((count >= LEAST_SHARED) & ~np.eye(len(count), dtype=bool), weight, np.nan)
-        halves = (sums[:, 0] - sums[:, 1]) / (sums[:, 2] + 1e-9)
-        gaps = np.abs(halves[0] - halves[1])[~np.isnan(weight)] / 2
-        return cls((squares - noise) / weight, noise / weight, float(1.48 * np.median(gaps)) if len(gaps) else np.inf)
+        n_samples = shifts.shift.shape[1]
+        sums, products = np.zeros((4, n_samples, n_samples)), np.zeros((3, n_samples, n_samples))
+        for part in map(Shifts._make, zip(*(np.array_split(x, N_PARTS) for x in shifts), strict=True)):
+            sums += (own := _pair_sums(part))
+            products += [(own[0] - own[1]) ** 2, (own[0] - own[1]) * own[2], own[2] ** 2]
+        squares, noise, weight, count = sums
+        weight = np.where((count >= LEAST_SHARED) & ~np.eye(n_samples, dtype=bool), weight, np.nan)
+        excess = (squares - noise) / weight
+        scatter = (products[0] - 2 * excess * products[1] + excess**2 * products[2]).clip(0)
+        return cls(excess, noise / weight, np.sqrt(scatter * N_PARTS / (N_PARTS - 1)) / weight)
 
 
 def _pair_sums(shifts: Shifts) -> list[np.ndarray]:

@@ -14,7 +14,7 @@ MOST_FACTORS = 10
 N_FLIPS = 19
 FLIPPED_TOGETHER = 16
 """Neighbouring windows repeat one another, so they keep their signs together."""
-MARGIN = 1.2
+MARGIN = 1.05
 """A factor must have this many times the variance that any flip gives. A weaker one's loadings are mostly noise."""
 BISQUARE = 4.685
 N_STEPS = 30
@@ -50,7 +50,9 @@ def hidden_factors(
         # Missing entries follow the factors too.
         values = np.where(seen, values, values - rest + loadings @ scores.T)
         rest = values - values @ frame @ frame.T
-        sd = np.sqrt(VariancePrior(np.quantile(own, 0.25), PRIOR_DF).moderate(own, np.array(df - n_factors))[0])[:, None]
+        sd = np.sqrt(VariancePrior(np.quantile(own, 0.25), PRIOR_DF).moderate(own, np.array(df - n_factors))[0])[
+            :, None
+        ]
         scores = _components(rest / sd, n_factors)
     loadings = rest @ scores / sd
     others = linalg.orth(known / scale[:, None], 1e-8)

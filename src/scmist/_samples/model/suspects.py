@@ -13,29 +13,32 @@ TWIN_SHARE = 0.25
 """Duplicates have at most this share of the distance from either to the next sample of its group."""
 TWIN_DISTANCE = 0.02
 """In squared logits. Samples that differ by more are not of one DNA, however unlike all others are."""
+LEAST_DISTANCE = 0.01
+"""Replicates that are closer than this cannot be told from duplicates, and make no sample an outlier."""
+COPIED = 0.7
+SURE = 4.0
+"""Standard errors by which a distance must differ from the usual one."""
 OUTLYING = 3.0
 """An outlier's nearest neighbour lies this many times as far as is usual, in squared distance."""
 SEPARATION = 6.0
 """Standard deviations by which two groups must lie apart, for a sample to be in the wrong one."""
-VARIABLE_SHARE = 0.1
-"""Groups are told apart in this share of the windows, those that vary most."""
-LEAST_VARIABLE = 100
+VARIABLE_SHARES = (0.1, 0.01)
+"""Groups are told apart in the windows that vary most: in this share of them or, if they differ in few, in that."""
+LEAST_VARIABLE = 40
 
 
 def duplicates(distances: Distances, groups: np.ndarray, subjects: np.ndarray) -> np.ndarray:
     """Return each sample's twin, or -1. Twins share their reads, or differ by little more than the reads' noise."""
-    excess, n = np.nan_to_num(distances.excess, nan=np.inf), len(groups)
-    strangers = np.where(subjects[:, None] == subjects, np.inf, excess)
-    twin, everyone = strangers.argmin(axis=1), np.arange(n)
-    distance = strangers[everyone, twin]
-    # The next nearest, among samples that are not the same DNA either.
-    others = np.where((groups[:, None] == groups) & (strangers > 2 * distance[:, None] + distances.error), strangers, np.inf)
-    n_alike = (strangers <= 2 * distance[:, None] + distances.error).sum(axis=1)
-    usual = np.minimum(others.min(axis=1), others.min(axis=1)[twin])
-    is_near = (distance < np.minimum(TWIN_SHARE * usual, TWIN_DISTANCE)) & (usual - distance > 6 * distances.error)
-    is_near &= np.isfinite(usual) & (n_alike == 1) & (twin[twin] == everyone)
+    strangers = np.where((subjects[:, None] == subjects) | np.isnan(distances.excess), np.inf, distances.excess)
+    twin, everyone = strangers.argmin(axis=1), np.arange(len(groups))
+    peers = np.where((groups[:, None] == groups) & (everyone != twin[:, None]), strangers, np.inf)
+    usual = np.minimum(peers.min(axis=1), peers.min(axis=1)[twin])
+    distance, error = strangers[everyone, twin], distances.error[everyone, twin]
+    is_near = (twin[twin] == everyone) & np.isfinite(usual) & (distance < np.minimum(TWIN_SHARE * usual, TWIN_DISTANCE))
+    is_near &= usual > np.maximum(distance + SURE * error, LEAST_DISTANCE)
+    # Copies lack the noise that their reads would have made.
     copied = np.nan_to_num(distances.excess / (distances.noise + 1e-300))
-    return np.where(copied.min(axis=1) < -0.7, copied.argmin(axis=1), np.where(is_near, twin, -1))
+    return np.where(copied.min(axis=1) < -COPIED, copied.argmin(axis=1), np.where(is_near, twin, -1))
 
 
 class Outliers(NamedTuple):
@@ -58,11 +61,11 @@ def outliers(distances: Distances, groups: np.ndarray, subjects: np.ndarray) -> 
         own = others & (groups == groups[i])
         # The one other sample of its group is as far from it as it is from that one.
         sets = [others, *([own] if len(set(subjects[own])) > 1 else [])]
-        usual = max(*(np.median(nearest[x]) for x in sets), np.nanmedian(distances.noise[i]) / 4, 5 * distances.error)
-        score[i] = max(nearest[i], 0) / usual
-        if score[i] > OUTLYING:
-            beyond[i] = _along_group_axis(excess, i, own, groups, distances.error) / usual
-    is_far = score > OUTLYING
+        usual = max(*(np.median(nearest[x]) for x in sets), LEAST_DISTANCE)
+        score[i], error = max(nearest[i], 0) / usual, distances.error[i, np.nanargmin(excess[i])]
+        if score[i] > OUTLYING and nearest[i] - usual > SURE / 2 * error:
+            beyond[i] = _along_group_axis(excess, i, own, groups, _typical(distances.error, own[:, None] & own)) / usual
+    is_far = ~np.isnan(beyond)
     return Outliers(score, is_far & ~(beyond < OUTLYING), is_far & (beyond < OUTLYING))
 
 
@@ -76,6 +79,11 @@ def _along_group_axis(excess: np.ndarray, i: int, own: np.ndarray, groups: np.nd
         if gap > 2 * error and far - near > gap:
             left = min(left, near - (far - near - gap) ** 2 / (4 * gap))
     return left
+
+
+def _typical(errors: np.ndarray, pairs: np.ndarray) -> float:
+    known = errors[pairs & ~np.isnan(errors)]
+    return float(np.median(known)) if len(known) else np.inf
 
 
 def _mean(values: np.ndarray, axis: int | None = None) -> np.ndarray:
@@ -109,9 +117,29 @@ class Resemblance(NamedTuple):
 
 def resemblance(shifts: Shifts, groups: np.ndarray, subjects: np.ndarray, trusted: np.ndarray) -> Resemblance:
     """Find the few samples without whose labels two groups would lie clearly apart. Only `trusted` ones take part."""
-    variance, n = shifts.variances(), len(groups)
-    most = np.argsort(-variance, kind="stable")[: max(int(VARIABLE_SHARE * len(variance)), LEAST_VARIABLE)]
-    distances = Distances.of(shifts.at(np.sort(most)))
+    if not groups.any():
+        return Resemblance(groups - 1, groups * np.nan, groups > 0)
+    views = [(shifts, trusted)]
+    table = np.zeros((subjects.max() + 1, groups.max() + 1))
+    np.add.at(table, (subjects, groups), 1)
+    if (is_paired := (np.ptp(table, axis=1) == 0)[subjects]).any():
+        # A subject with samples in every group is compared with itself too.
+        same = (subjects[:, None] == subjects) * 1.0
+        shift, noise, weight = shifts
+        centred = shift - (shift @ same) / same.sum(axis=0)
+        views.append((Shifts(centred, noise, weight * ((weight == 0) @ same == 0)), trusted & is_paired))
+    found = []
+    for view, taking_part in views:
+        order = np.argsort(-view.variances(), kind="stable")
+        for size in dict.fromkeys(max(int(share * len(order)), LEAST_VARIABLE) for share in VARIABLE_SHARES):
+            found.append(_resemblance(Distances.of(view.at(np.sort(order[:size]))), groups, subjects, taking_part))
+    # Each sample is described by the first view that finds it misplaced, or else by the first.
+    view, everyone = np.argmax([each.is_misplaced for each in found], axis=0), np.arange(len(groups))
+    return Resemblance(*(np.array(values)[view, everyone] for values in zip(*found, strict=True)))
+
+
+def _resemblance(distances: Distances, groups: np.ndarray, subjects: np.ndarray, trusted: np.ndarray) -> Resemblance:
+    n, error = len(groups), _typical(distances.error, groups[:, None] == groups)
     excess = np.where((subjects[:, None] != subjects) & trusted[:, None] & trusted, distances.excess, np.nan)
     to_centres = np.column_stack([_to_centre(excess, groups == g) for g in range(groups.max() + 1)])
     to_centres[np.arange(n), groups] = np.nan
@@ -119,7 +147,7 @@ def resemblance(shifts: Shifts, groups: np.ndarray, subjects: np.ndarray, truste
     found = Resemblance(other, np.full(n, np.nan), np.zeros(n, dtype=bool))
     for pair in {tuple(sorted(pair)) for pair in zip(groups[other >= 0], other[other >= 0], strict=True)}:
         rows = np.flatnonzero(np.isin(groups, pair) & (other >= 0))
-        position, misplaced = _between(excess[np.ix_(rows, rows)], groups[rows] == pair[1], distances.error)
+        position, misplaced = _between(excess[np.ix_(rows, rows)], groups[rows] == pair[1], error)
         facing = np.isin(other[rows], pair)
         found.position[rows[facing]], found.is_misplaced[rows[facing]] = position[facing], misplaced[facing]
     return found
@@ -134,7 +162,9 @@ def _between(excess: np.ndarray, labelled: np.ndarray, error: float) -> tuple[np
         return score * np.nan, nobody
     while True:
         moved = second != labelled
-        may_move = ~moved & (np.bincount(labelled[moved], minlength=2) < np.maximum(sizes // 4, sizes > 2))[1 * labelled]
+        may_move = (
+            ~moved & (np.bincount(labelled[moved], minlength=2) < np.maximum(sizes // 4, sizes > 2))[1 * labelled]
+        )
         worst = np.where(may_move, score * own_side, np.inf).argmin()
         if not (may_move[worst] and score[worst] * own_side[worst] < 0):
             break

@@ -1,0 +1,90 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import binom
+from simulators.cohorts import hardly_methylated, judged, unconverted
+
+import scmist
+from scmist._dmcfb.model.terms import linearised
+from scmist._stats.conversion import evened
+
+
+def fitted(adata, groupby=None, **options):
+    return scmist.tl.dmcfb(adata, groupby, n_jobs=1, progress=False, copy=True, **options)
+
+
+@pytest.fixture(scope="module")
+def cohort():
+    return unconverted(0, gained=0.3, n_sites=8000)
+
+
+def test_failed_conversion_is_estimated_and_true_gains_at_islands_stay(cohort, caplog):
+    result = fitted(cohort, "group")
+    truth = cohort.obs["true_nonconversion"]
+    np.testing.assert_allclose(result.obs["dmcfb_nonconversion"], truth - truth.min(), atol=0.008)
+    assert judged(result)["found"] > 0.9
+    assert judged(result)["false"] < 0.12
+    assert "as estimated" in caplog.text
+    assert judged(fitted(cohort, "group", adjust_conversion=False))["false"] > 0.4
+    masked = fitted(cohort, "group", mask_var=np.arange(8000) < 100)
+    assert masked.obs["dmcfb_nonconversion"].equals(result.obs["dmcfb_nonconversion"])
+
+
+def test_measured_conversion_gives_the_true_levels(cohort):
+    cohort = cohort.copy()
+    cohort.obs["nonconversion"] = cohort.obs["true_nonconversion"].mask(np.arange(12) == 11)
+    result = fitted(cohort, "group")
+    assert result.uns["dmcfb"]["conversion"] == "measured"
+    np.testing.assert_allclose(result.obs["dmcfb_nonconversion"], cohort.obs["true_nonconversion"], atol=0.006)
+    steady = scmist.get.dmc_table(result)[cohort.var["island"] & ~cohort.var["changes"]]
+    assert steady["raw_level"].mean() > 0.035
+    assert steady[["level", "reference_level"]].median().max() < 0.015
+    assert judged(result)["false"] < 0.12
+
+
+def test_a_few_good_libraries_are_enough_to_judge_the_rest_by():
+    assert judged(fitted(unconverted(1, sizes=(3, 10), n_sites=8000), "group"))["false"] < 0.15
+
+
+@pytest.mark.parametrize(
+    "adata",
+    [
+        lambda: unconverted(0, (0.005, 0.005), shift=0.8, n_sites=8000),
+        lambda: unconverted(0, (0.005, 0.005), gained=0.6),
+        lambda: hardly_methylated(0, "CHH", 8000),
+        lambda: hardly_methylated(0, "insect", 8000),
+    ],
+    ids=["global shift", "most islands gain", "CHH", "insect"],
+)
+def test_true_differences_are_not_taken_for_conversion(adata):
+    adata = adata()
+    result = fitted(adata, "group", mask_var=np.arange(adata.n_vars) < 50)
+    assert np.ptp(result.obs.groupby("group")["dmcfb_nonconversion"].mean()) < 0.003
+
+
+def test_impossible_measurements_are_capped_or_refused(cohort, caplog):
+    cohort, few = cohort.copy(), np.arange(8000) < 50
+    cohort.obs["nonconversion"] = 0.4
+    assert fitted(cohort, "group", mask_var=few).obs["dmcfb_nonconversion"].max() < 0.06
+    assert "Is it a percentage" in caplog.text
+    cohort.obs["nonconversion"] = 0.995
+    with pytest.raises(ValueError, match="subtract conversion rates from 1"):
+        fitted(cohort, "group")
+
+
+@given(st.floats(0, 1), st.lists(st.floats(0, 0.3), min_size=2, max_size=5))
+def test_samples_of_one_true_level_are_evened_to_one_level(level, escaped):
+    escaped, total = np.array(escaped), np.arange(1.0, len(escaped) + 1)[None]
+    assert np.ptp(evened(total * (escaped + (1 - escaped) * level), total, escaped) / total) < 1e-9
+
+
+@given(st.floats(-6, 4), st.floats(0, 0.3), st.integers(0, 20))
+def test_the_score_is_the_slope_of_the_likelihood_and_the_information_its_variance(logit, escaped, methylated):
+    def seen(x):
+        return escaped + (1 - escaped) / (1 + np.exp(-x))
+
+    information, scores = linearised(np.arange(21), 20, 1 / (1 + np.exp(-logit)), escaped)
+    slope = np.diff(binom.logpmf(methylated, 20, seen(logit + np.array([-1e-5, 1e-5])))) / 2e-5
+    assert scores[methylated] == pytest.approx(slope[0], abs=1e-5)
+    assert information == pytest.approx(binom.pmf(range(21), 20, seen(logit)) @ scores**2)
