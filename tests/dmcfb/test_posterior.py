@@ -48,7 +48,9 @@ def problem(request):
     cohort = replace(cohort, weights=np.array([1, 1, 0.1, 1, 0.5, 1, 1]))
     total = rng.poisson(25, (N_SITES, 7)) * (rng.random((N_SITES, 7)) > 0.2)
     logits = rng.normal(0, 0.5, (N_SITES, 1)) + np.outer(np.sin(np.arange(N_SITES) / 9), GROUPS == 1) + 0.3 * age.T
-    reads = terms.Reads(0.8 * rng.binomial(total, expit(logits)), 0.8 * total, rng.normal(0, 0.1, total.shape))
+    reads = terms.Reads(
+        0.8 * rng.binomial(total, expit(logits)), 0.8 * total, rng.normal(0, 0.1, total.shape), np.zeros(len(GROUPS))
+    )
     basis = Basis.along(rng.integers(2, 600, N_SITES).astype(float), 8, 5000)
     return reads, basis, cohort, terms.Priors.of(basis, cohort, PARAMETERS, squared_effect(basis))
 
@@ -76,7 +78,7 @@ def dense_laplace(reads, basis, cohort, _):
         return np.hstack([np.kron(curves, b), np.tile(np.eye(N_SITES), (len(curves), 1))])
 
     x, penalty = rows(np.hstack([cohort.design, subjects, np.eye(7)])), np.linalg.inv(prior)
-    methylated, total, offset = (values.T.ravel() for values in reads)
+    methylated, total, offset = (values.T.ravel() for values in reads[:3])
     theta = np.zeros(x.shape[1])
     for _ in range(12):
         level = expit(x @ theta + offset)

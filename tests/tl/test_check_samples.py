@@ -101,7 +101,9 @@ def test_checks_are_the_same_for_lazy_and_reordered_samples_and_come_back_from_a
     assert flagged(adata) == flagged(lazy)
     adata.write_h5ad(tmp_path / "checked.h5ad")
     one, other = (scmist.get.samples(x) for x in (anndata.read_h5ad(tmp_path / "checked.h5ad")[2:], lazy))
-    pd.testing.assert_frame_equal(one.table, other.table.loc[one.table.index], check_index_type=False)
+    pd.testing.assert_frame_equal(
+        one.table.astype(object), other.table.loc[one.table.index].astype(object), check_index_type=False
+    )
 
 
 def test_too_little_to_compare_is_refused():

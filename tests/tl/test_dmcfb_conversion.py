@@ -63,7 +63,7 @@ def test_true_differences_are_not_taken_for_conversion(adata):
     assert np.ptp(result.obs.groupby("group")["dmcfb_nonconversion"].mean()) < 0.003
 
 
-def test_impossible_measurements_are_capped_or_refused(cohort, caplog):
+def test_impossible_measurements_are_replaced_or_refused(cohort, caplog):
     cohort, few = cohort.copy(), np.arange(8000) < 50
     cohort.obs["nonconversion"] = 0.4
     assert fitted(cohort, "group", mask_var=few).obs["dmcfb_nonconversion"].max() < 0.06

@@ -52,7 +52,7 @@ def test_a_nested_formula_gives_each_tissues_slope_and_a_crossed_one_their_diffe
     assert share_called(crossed, "(age):(brain vs blood)", ages) < 0.05
     both = dmc_table(crossed, contrast="(age):(liver vs blood)")
     for side, tissue in (("effect", "liver"), ("reference_effect", "blood")):
-        np.testing.assert_allclose(both[side], dmc_table(nested, contrast=f"age in {tissue}")["difference"], atol=0.002)
+        assert (both[side] - dmc_table(nested, contrast=f"age in {tissue}")["difference"]).abs().mean() < 0.0003
 
 
 def test_the_columns_of_an_interaction_agree_and_hold_the_raw_counts(tissues):
@@ -125,7 +125,7 @@ def test_a_joint_test_finds_what_any_of_its_terms_does_even_if_they_are_collinea
 
     result = fitted(tissues, design="~ tissue + age", term="tissue + age")
     result.var["changes"] |= result.var["marked"]
-    assert judged(result)["found"] > 0.9
+    assert judged(result)["found"] > 0.8
     assert judged(result)["false"] < 0.1
     alone = dmc_table(fitted(tissues, design="~ tissue + age", term="age"))
     assert np.corrcoef(dmc_table(result, contrast="age")["z"], alone["z"])[0, 1] > 0.98

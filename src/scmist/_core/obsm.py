@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from scipy import sparse
@@ -52,12 +54,12 @@ def _table(data: Data, modality: str | None, key: str) -> pd.DataFrame | None:
     return None
 
 
-def _as_table(values: object, names: pd.Index, key: str) -> pd.DataFrame:
-    shape = np.shape(values)  # type: ignore[arg-type]
+def _as_table(values: Any, names: pd.Index, key: str) -> pd.DataFrame:
+    shape = np.shape(values)
     if (n_columns := int(np.prod(shape[1:]))) > MAX_COLUMNS:
         raise ValueError(f"obsm[{key!r}] has {n_columns:,} columns, and the limit for covariates is {MAX_COLUMNS}.")
     if hasattr(values, "columns"):
         return in_memory(values).set_axis(names)
     values = values.compute() if hasattr(values, "compute") else values
-    dense = values.toarray() if sparse.issparse(values) else np.asarray(values)  # type: ignore[attr-defined]
+    dense = values.toarray() if sparse.issparse(values) else np.asarray(values)
     return pd.DataFrame(dense.reshape(len(names), n_columns), names)

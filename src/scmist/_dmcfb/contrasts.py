@@ -1,7 +1,7 @@
 """The groups that a fit reports, and the contrasts that it tests.
 
-What is tested becomes groups: a factor's levels, a low and a high value of a continuous variable, or the combinations of
-several variables. A contrast is then a weighted sum of the groups' methylation levels.
+What is tested becomes groups: a factor's levels, a low and a high value of a continuous variable, or the combinations
+of several variables. A contrast is then a weighted sum of the groups' methylation levels.
 """
 
 from __future__ import annotations
@@ -122,7 +122,8 @@ def _of_term(
 ) -> tuple[list[str], np.ndarray, np.ndarray]:
     """Return the names, weights and effects of a term's contrasts. They average over the variables that it lacks."""
     compared = [name for name in parts if name in term and name not in nested]
-    factors, names = [], []
+    factors: list[np.ndarray] = []
+    names = []
     for name, part in parts.items():
         if name in term:
             factors.append(part.weights if name in compared else np.eye(len(part.labels)))
@@ -140,7 +141,8 @@ def _of_term(
     if len(compared) > 1:
         # The sides are the groups of the first factor, and the effect that of the other variables.
         side = list(parts).index(min(compared, key=lambda name: isinstance(variables[name], np.ndarray)))
-        effects = reduce(np.kron, [x.clip(0) if i == side else x for i, x in enumerate(factors)])
+        factors[side] = factors[side].clip(0)
+        effects = reduce(np.kron, factors)
     return [_name(row, compared, nested) for row in rows], weights, effects
 
 

@@ -56,8 +56,8 @@ class Question:
         ]
         if not wanted or not set(wanted) <= set(by_set):
             raise ValueError(
-                f"term must name one term of the design ({listing(by_name, 10) or 'none'}), or several to test jointly, "
-                f"not {self.term!r}."
+                f"term must name one term of the design ({listing(by_name, 10) or 'none'}), or several to test "
+                f"jointly, not {self.term!r}."
             )
         return terms, [by_set[term] for term in dict.fromkeys(wanted)]
 

@@ -9,7 +9,7 @@ from math import prod
 import numpy as np
 import pandas as pd
 
-from .._core.design import Term, Variable, refuse_confounding, term_matrices, varying
+from .._core.design import Term, Variable, indicators, refuse_confounding, term_matrices, varying
 from .._core.text import listing
 from .contrasts import REST, Groups, Weighted, group_values, groups_of, nesting
 from .model.cohort import Cohort
@@ -82,6 +82,16 @@ class Formula:
         if len(hypothesis.terms) > 1:
             raise ValueError(f"contrasts and reference={REST!r} compare the groups of one term. Test one at a time.")
         return groups.against_rest() if hypothesis.weighted is None else groups.weighted(hypothesis.weighted)
+
+    def covariates(self) -> np.ndarray:
+        """Return (samples, columns) for the variables that are not tested, each by itself."""
+        columns = [np.empty((len(self.variables[self.tested[0]]), 0))]
+        for name, x in self.variables.items():
+            if name not in self.tested:
+                columns.append(
+                    x[:, None] / x.std() if isinstance(x, np.ndarray) else indicators(x.codes, len(x.categories))
+                )
+        return np.hstack(columns)
 
     def cohort(self, subjects: np.ndarray) -> Cohort:
         """Return the design matrix, and each group's row: the mean of all samples' rows, were they in that group."""

@@ -83,7 +83,7 @@ def _describe(
     difference = inside @ (levels @ fit.weights[contrast]) / size
     lower, upper = fit.interval(contrast, columns, ALPHA)
     # The sites' errors go together as their null z-scores do.
-    tracks = (inside @ fit.varm("null", columns).astype(np.float32)) * NULL_UNIT / size[:, None]
+    tracks = np.column_stack([inside @ track for track in fit.varm("null", columns).T]) * NULL_UNIT / size[:, None]
     shared = np.sqrt(np.clip(np.square(tracks).mean(axis=1), 1 / size, 1))
     half = shared * (inside @ (upper - lower)) / (2 * size)
     described = {

@@ -11,13 +11,14 @@ from anndata import AnnData
 from .._core.access import column_of
 from .._core.log import logger
 from .._core.text import listing
-from .._stats.conversion import estimate_nonconversion, floors
+from .._stats.conversion import FAILED, estimate_nonconversion, floors
 from .profile import Profile
 from .whole import are_chosen
 
 COLUMN = "nonconversion"
 MEASURED, ESTIMATED, NONE = "measured", "estimated", "none"
-MOST = 0.5
+LEEWAY = 0.005
+"""By how much a spike-in may convert worse than the genome."""
 
 
 class Conversion(NamedTuple):
@@ -31,15 +32,16 @@ class Conversion(NamedTuple):
     def of(cls, adata: AnnData, rows: np.ndarray, profile: Profile) -> Conversion:
         """Take ``obs["nonconversion"]``. Samples that lack it are estimated or, failing that, taken to be typical."""
         measured, (methylated, total) = _measured(adata, rows), profile.autosomes()[:2]
-        floor, known = floors(methylated, total), ~np.isnan(measured)
-        highest = floor.level + 3 * np.sqrt(floor.variance) + 0.005
-        if (too_high := measured > highest).any():
+        floor = floors(methylated, total)
+        if (too_high := measured > floor.level + 3 * np.sqrt(floor.variance) + LEEWAY).any():
             logger.warning(
-                "obs[%r] is more than all the methylation at the least methylated sites of %s, so that level is taken "
-                "instead. Is it a percentage, or from a context that is truly methylated?",
+                "obs[%r] is more than all the methylation at the least methylated sites of %s, and is not used there. "
+                "Is it a percentage, or from a context that is truly methylated?",
                 *(COLUMN, listing(adata.obs_names[rows[too_high]])),
             )
-            measured = np.where(too_high, floor.level, measured)
+            # Where it is wrong that often, the rest of it measures something else too.
+            measured = np.where(too_high | (too_high.mean() > 1 / 3), np.nan, measured)
+        known = ~np.isnan(measured)
         if known.all():
             return cls(measured, MEASURED)
         # Regions that were chosen for changing may all have gained.
@@ -57,9 +59,9 @@ def _measured(adata: AnnData, rows: np.ndarray) -> np.ndarray:
         return np.full(len(rows), np.nan)
     given = column_of(adata.obs, COLUMN).iloc[rows].astype(object)
     shares = pd.to_numeric(given, errors="coerce").to_numpy(dtype=float, na_value=np.nan)
-    if (bad := given.notna().to_numpy() & ~((shares >= 0) & (shares < MOST))).any():
+    if (bad := given.notna().to_numpy() & ~((shares >= 0) & (shares < FAILED))).any():
         raise ValueError(
-            f"obs[{COLUMN!r}] must be the share of unmethylated cytosines that escaped conversion, from 0 to {MOST}, "
+            f"obs[{COLUMN!r}] must be the share of unmethylated cytosines that escaped conversion, from 0 to {FAILED}, "
             f"but is {listing(given[bad], 3)} for {listing(given.index[bad], 3)}. Divide percentages by 100, subtract "
             "conversion rates from 1, and leave out libraries that failed."
         )

@@ -5,12 +5,11 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
-from anndata import AnnData
 
 from .._core.counts import Block, Source
 from .._core.runner import Runner
 from .coordinates import chromosome_key
-from .sites import Sites, located
+from .sites import Sites
 
 WINDOW_SITES = 8
 WIDEST_GAP = 500
@@ -51,15 +50,12 @@ class Profile(NamedTuple):
         return self.at(chosen) if chosen.any() else self
 
 
-def read_profile(
-    source: Source, adata: AnnData, runner: Runner, n_sites: int, mask: np.ndarray | None = None
-) -> Profile:
-    """Read about `n_sites` of the features that have a location, and some more on X and Y."""
-    sites = Sites.of(adata, located(adata) if mask is None else mask)
+def read_profile(source: Source, sites: Sites, runner: Runner, n_sites: int) -> Profile:
+    """Read about `n_sites` of the sites, and some more on X and Y."""
     keys = np.array([chromosome_key(name) for name in sites.chromosomes])
     n_pieces = max(min(n_sites, MOST_ENTRIES // len(source.rows)) // PIECE_SITES, LEAST_PIECES)
     spans = [(0, len(sites.start), n_pieces)]
-    spans += [(*sites.edges[c : c + 2], SEX_PIECES) for c in np.flatnonzero(np.isin(keys, ["X", "Y"]))]
+    spans += [(sites.edges[c], sites.edges[c + 1], SEX_PIECES) for c in np.flatnonzero(np.isin(keys, ["X", "Y"]))]
     pieces = np.unique(np.concatenate([np.linspace(a, b - 1, n).astype(int) // PIECE_SITES for a, b, n in spans]))
     chosen = (pieces[:, None] * PIECE_SITES + np.arange(PIECE_SITES)).ravel()
     chosen = chosen[chosen < len(sites.start)]

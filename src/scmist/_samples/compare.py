@@ -69,7 +69,7 @@ class Comparison:
             subjects[subjects == subjects[one]] = subjects[other]
         far = outliers(self.distances, groups, subjects)
         trusted = ~(far.is_outlier | far.is_extreme)
-        return Suspects(twin, far, resemblance(self.shifts.without(covariates), groups, subjects, trusted))
+        return Suspects(twin, far, resemblance(self.shifts.without(covariates, groups), groups, subjects, trusted))
 
 
 def shifts_of(profile: Profile, escaped: np.ndarray) -> Shifts:

@@ -37,8 +37,8 @@ def find_factors(
     profile = profile.at((profile.total > 0).mean(axis=1) >= LEAST_COVERED)
     if len(profile.total) < LEAST_WINDOWS:
         raise ValueError(
-            f"Hidden factors need {LEAST_WINDOWS} windows of neighbouring sites that half of the samples cover, and the "
-            f"data has {len(profile.total)}. Use the object with all of its sites."
+            f"Hidden factors need {LEAST_WINDOWS} windows of neighbouring sites that half of the samples cover, and "
+            f"the data has {len(profile.total)}. Use the object with all of its sites."
         )
     shift, seen = shifts_of(profile, escaped).shift, profile.total > 0
     members = indicators(subjects, subjects.max() + 1)
@@ -50,11 +50,13 @@ def find_factors(
     elif members.shape[1] < len(members):
         count = seen @ members
         shift, seen, rows = shift @ members / np.maximum(count, 1), count > 0, subjects
-        tested, known = means.T @ tested, means.T @ known
+        tested, known, subjects = means.T @ tested, means.T @ known, np.unique(subjects)
     df = len(known) - np.linalg.matrix_rank(np.hstack([known, tested]), tol=1e-8)
     if n_factors and n_factors >= df:
         raise ValueError(f"n_factors={n_factors} is too many: the design leaves room for {max(df - 1, 0)} at most.")
-    factors = hidden_factors(shift, seen, tested, known, n_factors, rng)[rows] if df > 1 else np.empty((len(rows), 0))
+    if df < 2:
+        return np.empty((len(rows), 0))
+    factors = hidden_factors(shift, seen, tested, known, subjects, n_factors, rng)[rows]
     factors -= factors.mean(axis=0)
     return factors / factors.std(axis=0) * np.sign(factors[np.abs(factors).argmax(axis=0), np.arange(factors.shape[1])])
 
@@ -77,8 +79,8 @@ def refuse_inseparable(
     if share > MOST_SHARED or is_apart:
         raise ValueError(
             f"A hidden factor cannot be told from {listing(names)}, which explains {share:.0%} of it"
-            f"{', and in one group it hardly varies' * is_apart}. It may be the effect itself, as the purity of tumours "
-            "is, or a batch or a cell type that goes with it. Adjusting for it would remove the findings. Fit without "
-            "hidden factors, or with measured covariates."
+            f"{', and in one group it hardly varies' * is_apart}. It may be the effect itself, as the purity of "
+            "tumours is, or a batch or a cell type that goes with it. Adjusting for it would remove the findings. Fit "
+            "without hidden factors, or with measured covariates."
         )
     return share

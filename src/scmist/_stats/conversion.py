@@ -14,8 +14,11 @@ FLOOR_SHARE = 0.015
 LEAST_WINDOWS = 24
 """No floor rests on fewer, so that a true gain at a few loci is not taken for one."""
 USUAL_FLOOR = 0.01
-HIGHEST_FLOOR = 0.1
-"""A sample that has more methylation even in its least methylated windows has no unmethylated ones."""
+LOW_FLOOR, HIGH_FLOOR = 0.05, 0.1
+"""A cohort has unmethylated windows if some sample's floor is below the first, and two thirds are below the second."""
+FAILED = 0.5
+"""A library in which more escapes conversion cannot be corrected."""
+SIGNIFICANT = 1e-3
 METHYLATED, METHYLATED_SHARE = 0.4, 0.005
 """Unless this share of the windows is above that level, as in CHH or 5hmC, the floor may be all that there is."""
 GAIN = 3.5
@@ -68,12 +71,13 @@ def estimate_nonconversion(methylated: np.ndarray, total: np.ndarray, floor: Flo
     genome. No count reveals t, so it takes the value that leaves the least to conversion. A genome-wide gain or loss
     is then kept, and so is any difference in a genome that has nothing but a floor.
     """
-    known, escaped = floor.level < HIGHEST_FLOOR, np.full(total.shape[1], np.nan)
+    known, escaped = floor.level < FAILED, np.full(total.shape[1], np.nan)
     is_methylated = methylated.sum(axis=1) > METHYLATED * (total.sum(axis=1) + 10)
-    if known.sum() < 2 or (floor.level >= HIGHEST_FLOOR).mean() >= 1 / 3 or is_methylated.mean() < METHYLATED_SHARE:
+    has_floor = (floor.level + 2 * np.sqrt(floor.variance) < LOW_FLOOR).any() and (
+        floor.level > HIGH_FLOOR
+    ).mean() < 1 / 3
+    if known.sum() < 2 or not has_floor or is_methylated.mean() < METHYLATED_SHARE:
         return escaped
-    # A few samples may have failed outright.
-    known = floor.level < 0.5
     methylated, total, level, variance = methylated[:, known], total[:, known], *(x[known] for x in floor)
     # Sums for Mantel and Haenszel's odds ratio against the cohort, in which all covered windows weigh alike.
     seen = total > 0
@@ -89,7 +93,10 @@ def estimate_nonconversion(methylated: np.ndarray, total: np.ndarray, floor: Flo
         if np.abs(shares - before).max() < 1e-5:
             break
     # Empirical Bayes: differences that the floors' own noise explains are dropped.
-    differ = chdtrc(len(level) - 1, np.sum((shares - np.average(shares, weights=1 / variance)) ** 2 / variance)) < 1e-3
+    differ = (
+        chdtrc(len(level) - 1, np.sum((shares - np.average(shares, weights=1 / variance)) ** 2 / variance))
+        < SIGNIFICANT
+    )
     between = max(shares.var(ddof=1) - np.median(variance), 0) * differ
     shares = shares.mean() + (shares - shares.mean()) * between / (between + variance)
     escaped[known] = shares - shares.min()

@@ -30,11 +30,16 @@ _TABLES = (".dmcs.tsv", ".dmrs.tsv", ".any.tsv", ".summary.tsv", ".dmrs.bed")
 @click.option("-o", "--output", required=True, type=click.Path(), help="The prefix or folder of the files written.")
 @click.option("--groupby", help="The column that holds the groups.")
 @click.option("--design", help="A formula such as '~ age + sex', in place of --groupby and --covariate.")
-@click.option("--term", help="The term of the design to test, such as age or group:visit.")
+@click.option("--term", help="The term of the design to test, such as age or group:visit, or 'a + b' jointly.")
 @click.option("--sample-key", help="The column that names each sample's subject, for pairs and repeated measures.")
 @click.option("--adjust-global", is_flag=True, help="Find change beyond each sample's genome-wide level.")
-@click.option("--reference", help="The group that the others are compared with.  [default: the first]")
-@click.option("--covariate", "covariates", multiple=True, help="A column to adjust for. May be repeated.")
+@click.option(
+    "--adjust-conversion/--no-adjust-conversion", default=True, help="Correct for failed conversion.  [default: on]"
+)
+@click.option("--reference", help="The group that the others are compared with, or rest.  [default: the first]")
+@click.option(
+    "--covariate", "covariates", multiple=True, help="A column, or key of obsm, to adjust for. May be repeated."
+)
 @click.option("--format", help="The format of the files in a sample sheet, as for scmist count.")
 @click.option("--modality", help="The modality of a MuData that holds the counts.")
 @click.option("--methylated-layer", default="methylated", show_default=True, help="The layer of methylated reads.")

@@ -14,6 +14,8 @@ from .._core.counts import new_counts
 from ._limits import MAX_FEATURES, MAX_OBSERVATIONS, refuse_too_large
 
 SUBJECT_SD = 0.6
+SHARE_SD = 0.6
+CELL_TYPE_SHIFT = 3.0
 
 
 def simulate_cohort(
@@ -32,6 +34,8 @@ def simulate_cohort(
     missing: float = 0.25,
     depth_effect: float = 0.0,
     age_effect: float = 0.0,
+    nonconversion: float | Mapping[str, float] = 0.0,
+    cell_share: float | Mapping[str, float] = 0.0,
     rng: Seed = 0,
 ) -> AnnData:
     """Simulate a bulk cohort with islands, variable replicates and known differentially methylated regions.
@@ -71,6 +75,11 @@ def simulate_cohort(
     age_effect
         The change in logit methylation per decade of age, at every CpG. Each group is ten years older than the one
         before, on average, so this confounds the groups unless ``age`` is a covariate.
+    nonconversion
+        The share of unmethylated cytosines that read as methylated, for all samples or for each group by name.
+    cell_share
+        The typical share of a second cell type, which differs in a tenth of the genome, for all samples or for each
+        group by name. It varies from sample to sample, and confounds the groups if theirs differ.
     rng
         Seed or generator.
 
@@ -82,6 +91,8 @@ def simulate_cohort(
         Each sample's group, and its age in years.
     ``obs["subject"]``, ``obs["visit"]``
         With `paired` or `n_visits`, whose sample it is, and which.
+    ``obs["true_cell_share"]``
+        With `cell_share`, each sample's own.
     ``var["chrom"]``, ``var["start"]``, ``var["end"]``, ``var["island"]``
         Where each CpG lies.
     ``var["true_region"]``, ``var["true_group"]``, ``var["true_difference"]``
@@ -89,9 +100,15 @@ def simulate_cohort(
     """
     n_sites = check_integer("n_sites", n_sites, 1, MAX_FEATURES)
     sizes = dict(n_samples) if isinstance(n_samples, Mapping) else {"control": n_samples, "case": n_samples}
-    depths, sds = (dict(x) if isinstance(x, Mapping) else dict.fromkeys(sizes, x) for x in (depth, sample_sd))
-    if len(sizes) < 2 or not depths.keys() == sds.keys() == sizes.keys():
-        raise ValueError("n_samples must name at least two groups, and depth and sample_sd the same ones.")
+    by_group = [
+        dict(x) if isinstance(x, Mapping) else dict.fromkeys(sizes, x)
+        for x in (depth, sample_sd, nonconversion, cell_share)
+    ]
+    if len(sizes) < 2 or any(values.keys() != sizes.keys() for values in by_group):
+        raise ValueError("n_samples must name at least two groups, and the other arguments by group the same ones.")
+    depths, sds = by_group[:2]
+    escaped = [check_fraction("nonconversion", by_group[2][name]) for name in sizes]
+    shares = np.array([check_fraction("cell_share", by_group[3][name]) for name in sizes])
     check_choice("term", term, ("group", "age", "group:visit"))
     n_visits = check_integer("n_visits", n_visits, 2 if term == "group:visit" else 1)
     sizes = {name: check_integer("n_samples", size, 1) for name, size in sizes.items()}
@@ -124,6 +141,13 @@ def simulate_cohort(
     site_depth = generator.gamma(3, 1 / 3, n_sites)
     own = [SUBJECT_SD * _smooth_field(n_sites, 10, generator) if has_repeats else 0 for _ in range(subject.max() + 1)]
 
+    shares, marks = shares[codes], np.zeros(n_sites)
+    if shares.any():
+        shares = expit(logit(shares) + generator.normal(0, SHARE_SD, len(codes)))
+        marks = np.where(baseline < 0.5, CELL_TYPE_SHIFT, -CELL_TYPE_SHIFT) * (
+            _smooth_field(n_sites, 10, generator) > 1.28
+        )
+
     methylated, total = np.empty((2, len(codes), n_sites), dtype=np.int32)
     for i, g in enumerate(codes):
         reads = generator.poisson(depths[names[g]] * site_depth * generator.gamma(4, 1 / 4, n_sites))
@@ -133,7 +157,9 @@ def simulate_cohort(
         logits = logit(np.clip(baseline + difference * exposure, 0.01, 0.99)) + own[subject[i]]
         logits += sds[names[g]] * _smooth_field(n_sites, 10, generator) + generator.normal(0, 0.35, n_sites)
         logits += depth_effect * (np.log1p(total[i]) - np.log1p(depths[names[g]]))
-        methylated[i] = generator.binomial(total[i], expit(logits + age_effect * (age[i] - age.mean()) / 10))
+        logits += age_effect * (age[i] - age.mean()) / 10
+        level = (1 - shares[i]) * expit(logits) + shares[i] * expit(logits + marks)
+        methylated[i] = generator.binomial(total[i], level + (1 - level) * escaped[g])
         if duplication > 1:
             molecules = np.array([methylated[i], total[i] - methylated[i]])
             copies = molecules + generator.poisson(generator.gamma(molecules, duplication - 1))
@@ -146,6 +172,8 @@ def simulate_cohort(
     if has_repeats:
         obs["subject"] = pd.Categorical([f"subject{number + 1:02}" for number in subject])
         obs["visit"] = pd.Categorical.from_codes(visit, [f"visit{number + 1}" for number in range(n_visits)])
+    if shares.any():
+        obs["true_cell_share"] = shares
     var = pd.DataFrame(
         {
             "chrom": pd.Categorical.from_codes(np.zeros(n_sites, dtype=int), ["chr1"]),

@@ -54,8 +54,11 @@ def dmc_table(
         The site, and the label: ``"<group> vs <reference>"``, or the name of a continuous term.
     ``level``, ``reference_level``, ``difference``, ``lower``, ``upper``
         Both groups' levels at average covariates, the first less the second, and its interval. For a continuous term
-        the levels are at a high and a low value, and the difference is per unit of the column. For an interaction it
-        is a difference of differences, and the levels are those of its first difference.
+        the levels are at a high and a low value, and the difference is per unit of the column. A side of several
+        groups has their weighted mean. For an interaction, ``level`` is that of its last combination, and
+        ``reference_level`` what that would be without the interaction, which may lie outside 0 to 1.
+    ``effect``, ``reference_effect``
+        For an interaction, the two changes or slopes that it compares. ``difference`` is the first less the second.
     ``direction``
         ``"hyper"`` where the group lies above the reference, and ``"hypo"`` where below.
     ``credible``
@@ -64,6 +67,10 @@ def dmc_table(
         The contrast's test. Q-values refer to all sites at which this contrast was tested.
     ``status``
         ``"ok"``, ``"not selected"``, or ``"imputed"`` where too few samples have reads and nothing was tested.
+    ``raw_level``, ``n_reads``, ``n_samples``, and the same after ``reference_``
+        Each side's evidence: the methylated share of a group's reads before any correction, the reads, and the samples
+        with any. An interaction has ``raw_effect`` too. The sides of a continuous term are the samples nearer to its
+        high and to its low value. Fits of scmist 0.2 and earlier lack these columns.
     """
     check_alpha(alpha)
     check_fraction("min_difference", min_difference)

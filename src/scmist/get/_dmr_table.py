@@ -48,8 +48,12 @@ def dmr_table(
         and for an interaction a difference of differences. Along pseudotime it is the later less the earlier of the
         highest and the lowest fifth of the cells. For a variable region it is the standard deviation of the cells,
         which has no direction.
-    ``level``, ``reference_level``
-        From DMCFB, both groups' mean levels over the region.
+    ``level``, ``reference_level``, ``lower``, ``upper``
+        From DMCFB, both sides' mean levels over the region, and a 95% interval for the difference. The interval does
+        not allow for the search. An interaction has ``effect`` and ``reference_effect`` too, as in :func:`dmc_table`.
+    ``raw_level``, ``n_reads``, ``n_samples``, and the same after ``reference_``
+        From DMCFB, each side's evidence as in :func:`dmc_table`, over the tested sites. A group's samples are counted
+        at the site that most of them cover.
     ``n_cells``, ``mean_level``
         From a scan, the cells that cover the region and the mean of their calls.
     ``score``, ``pvalue``, ``qvalue``

@@ -33,8 +33,8 @@ def genome(
 
     Returns
     -------
-    ``chrom``, ``start``, ``end``, ``pvalue`` and ``qvalue`` for each tested feature, site or candidate region that has a
-    location, and ``difference`` if the test has a direction. ``position`` is its middle on one axis, on which each
+    ``chrom``, ``start``, ``end``, ``pvalue`` and ``qvalue`` for each tested feature, site or candidate region that has
+    a location, and ``difference`` if the test has a direction. ``position`` is its middle on one axis, on which each
     chromosome runs from its first test to its last. With one chromosome, it is the coordinate itself.
     """
     tests = read_tests(adata, modality, key, contrast)

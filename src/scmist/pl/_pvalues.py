@@ -66,7 +66,7 @@ def pvalues(
     null: dict[str, Any] = {"color": "black", "linewidth": 0.8, "linestyle": "--"}
     if kind == "histogram":
         values = [tests["pvalue"].to_numpy()[chosen] for chosen, _ in layers.values()]
-        ax.hist(values, N_BINS, (0, 1), stacked=True, color=[color for _, color in layers.values()])
+        ax.hist(values, N_BINS, range=(0, 1), stacked=True, color=[color for _, color in layers.values()])
         ax.axhline(n / N_BINS, **null)
         ax.set(xlim=(0, 1), xlabel="p", ylabel=unit.capitalize())
     else:

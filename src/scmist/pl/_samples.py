@@ -114,7 +114,7 @@ def _draw_components(ax: Axes, found: Samples, table: pd.DataFrame, colors: dict
             fontweight="bold" if table["flagged"].iloc[i] else "normal",
             va="center",
         )
-    ax.update_datalim((taken + [0.1, 0]) * np.ptp(places, axis=0))
+    ax.update_datalim(np.add(taken, [0.1, 0]) * np.ptp(places, axis=0))
     ax.autoscale_view()
     shares = found.variance_ratio
     ax.set(xlabel=f"PC1 ({shares['pc1']:.0%})", ylabel=f"PC2 ({shares['pc2']:.0%})")

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from .._core.access import Data, Mask, mask_of, modality_of
+from .._core.access import Data, Mask, modality_of
 from .._core.checks import Seed, check_integer
 from .._core.counts import METHYLATED, TOTAL, open_source
 from .._core.design import as_keys
@@ -93,9 +93,10 @@ def hidden_factors(
     if key_added in study.observations.matrices:
         raise ValueError(f"The design holds {key_added!r}, which would be replaced. Leave it out, or pass key_added.")
     cohort, rows, names = study.cohort, study.observations.rows, list(study.formula.tested)
-    layers = {"methylated_layer": methylated_layer, "total_layer": total_layer}
-    with open_source(counts, rows, runner, scratch=scratch, **layers) as source:
-        profile = read_profile(source, counts, runner, N_SITES, mask_of(adata, modality, mask_var, "var"))
+    with open_source(
+        counts, rows, runner, methylated_layer=methylated_layer, total_layer=total_layer, scratch=scratch
+    ) as source:
+        profile = read_profile(source, study.sites, runner, N_SITES)
     escaped, generator = Conversion.of(counts, rows, profile).escaped, np.random.default_rng(rng)
     with threadpool_limits(1):
         factors = find_factors(profile, escaped, *cohort.columns, cohort.subjects, n_factors, generator)

@@ -19,6 +19,7 @@ from .._core.text import listing
 from .._dmcfb.design import in_order
 from .._genome.conversion import Conversion
 from .._genome.profile import read_profile
+from .._genome.sites import Sites
 from .._samples.compare import LEAST_WINDOWS, MAX_SAMPLES, Comparison
 from .._samples.stored import COMPONENTS, EVIDENCE, TOOL, write_checks
 
@@ -105,12 +106,14 @@ def check_samples(
     beside = {} if groupby is None else {groupby: indicators(groups, groups.max() + 1)}
     known = encode_covariates(observations.covariates, n, beside=beside).matrix
 
-    layers = {"methylated_layer": methylated_layer, "total_layer": total_layer}
-    with open_source(counts, rows, runner, scratch=scratch, **layers) as source:
-        profile = read_profile(source, counts, runner, N_SITES, mask_of(adata, modality, mask_var, "var"))
+    sites = Sites.of(counts, mask_of(adata, modality, mask_var, "var"))
+    with open_source(
+        counts, rows, runner, methylated_layer=methylated_layer, total_layer=total_layer, scratch=scratch
+    ) as source:
+        profile = read_profile(source, sites, runner, N_SITES)
     conversion = Conversion.of(counts, rows, profile)
     comparison = Comparison(profile, conversion.escaped)
-    if not comparison.is_possible:
+    if not comparison.is_possible or np.isnan(comparison.distances.excess).all():
         raise ValueError(
             f"The checks need {LEAST_WINDOWS} windows of neighbouring sites with reads in several samples, since a few "
             "loci cannot tell a wrong sample from a true difference. Use the object with all of its sites."

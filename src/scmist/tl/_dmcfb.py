@@ -24,6 +24,7 @@ from .._dmcfb.stored import claim, write_fit
 from .._genome.conversion import Conversion
 from .._genome.coordinates import chromosome_key
 from .._genome.profile import read_profile
+from .._genome.sites import Sites, located
 from .._genome.whole import are_chosen
 from .._samples.compare import MAX_SAMPLES, Comparison, warn_of_sexes, warn_of_shift, warn_of_suspects
 
@@ -205,6 +206,7 @@ def dmcfb(
     claim(counts, key_added, settings)
     question = Question(groupby, as_keys(covariates), design, term, reference, sample_key, contrasts)
     resolved = read_design(adata, modality, question, mask_obs, mask_var)
+    genome = resolved.sites if mask_var is None else Sites.of(counts, located(counts))
     with open_source(
         counts,
         resolved.observations.rows,
@@ -213,7 +215,7 @@ def dmcfb(
         total_layer=total_layer,
         scratch=scratch,
     ) as source:
-        rows, profile = source.rows, read_profile(source, counts, runner, PROFILE_SITES)
+        rows, profile = source.rows, read_profile(source, genome, runner, PROFILE_SITES)
         conversion = Conversion.of(counts, rows, profile) if adjust_conversion else Conversion(np.zeros(len(rows)))
         fit = run(source, counts, resolved, settings, runner, conversion)
     target = adata.copy() if copy else adata
@@ -231,7 +233,7 @@ def _warn_of_samples(adata: AnnData, design: Design, comparison: Comparison, set
     if len(rows) <= MAX_SAMPLES:
         groups = cohort.groups if formula.has_labels else np.zeros(len(rows), int)
         with threadpool_limits(1):
-            suspects = comparison.suspects(groups, cohort.subjects, known[:, 1:])
+            suspects = comparison.suspects(groups, cohort.subjects, formula.covariates())
         warn_of_suspects(suspects, adata.obs_names[rows], groups, formula.groups().labels, " See tl.check_samples.")
     if {"X", "Y"} & set(map(chromosome_key, design.sites.chromosomes)):
         warn_of_sexes(comparison, tested, known, names)

@@ -18,7 +18,7 @@ class Cohort:
     points: np.ndarray
     """(groups, terms): each group's row of the design, at average covariates."""
     signs: np.ndarray
-    """(contrasts, groups): the weights of the groups that each contrast compares. They sum to 0, and the largest is 1."""
+    """(contrasts, groups): each contrast's weights, which sum to 0. The largest is 1."""
     groups: np.ndarray
     """Each sample's group. For a continuous variable the groups are a low and a high value, and this is the nearer."""
     subjects: np.ndarray

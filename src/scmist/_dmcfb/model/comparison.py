@@ -25,6 +25,9 @@ RIDGE = 1e-9
 AS_NEAR = 0.8
 """By chance, a sample's reads often lie only this much as near to a site as all samples' do."""
 
+LEAST_IN_REST = 0.02
+"""A group with less than this share of the second best one's weight would add little but noise to a mean of groups."""
+
 
 class Responses(NamedTuple):
     """Each sample's shift in logits, at a site or over its window. All are (sites, samples) but the last two."""
@@ -127,7 +130,7 @@ def compare(responses: Responses, cohort: Cohort, sample_scale: float, subject_s
     columns, between = np.ascontiguousarray(cohort.design.T), AVERAGED_VARIANCE * subject_scale**2
     # Contrasts grow with the square of the groups, so each is put together from its groups' steps from the first group.
     steps, signs, n_terms = cohort.points[1:] - cohort.points[0], cohort.signs[:, 1:].copy(), len(columns)
-    covered = cohort.covered(responses.information) if cohort.against_rest else np.empty((0, 0), dtype=bool)
+    covered = _well_covered(out.root, cohort) if cohort.against_rest else np.empty((0, 0), dtype=bool)
     work = np.empty(columns.shape), np.empty((n_terms + 1, n_terms)), np.empty((3, n_samples))
     by_group = np.empty((len(steps) + 1, n_samples + n_terms))
     _compare_sites(
@@ -135,6 +138,13 @@ def compare(responses: Responses, cohort: Cohort, sample_scale: float, subject_s
     )
     out.skewness[:] *= responses.asymmetry[:, None]
     return out
+
+
+def _well_covered(root: np.ndarray, cohort: Cohort) -> np.ndarray:
+    """Return (sites, groups): whether the group is read well enough to be part of another's rest."""
+    members = np.eye(len(cohort.points))[cohort.groups]
+    weight = root**2 / cohort.weights @ members / np.maximum(members.sum(axis=0), 1)
+    return weight > LEAST_IN_REST * np.sort(weight, axis=1)[:, -2:-1]
 
 
 @kernel

@@ -118,7 +118,7 @@ class Stretch:
 
 
 def _contrast_variance(posterior: Posterior, signs: np.ndarray) -> np.ndarray:
-    """Return the variance of each pair's difference in logits and, by the delta method, of other contrasts in levels."""
+    """Return the variance of each pair's difference in logits and, by the delta method, of the others in levels."""
     covariance, products = posterior.covariance, (signs[:, :, None] * signs[:, None, :]).reshape(len(signs), -1)
     variance = covariance.reshape(len(covariance), -1) @ products.T
     if (wide := np.count_nonzero(signs, axis=1) > 2).any():

@@ -18,7 +18,7 @@ WIDENING = 4.0
 
 
 class Reads(NamedTuple):
-    """Counts, scaled down to the number of independent reads that they are worth. The first three are (sites, samples)."""
+    """Counts as (sites, samples), scaled down to the number of independent reads that they are worth."""
 
     methylated: np.ndarray
     total: np.ndarray

@@ -36,10 +36,13 @@ class Shifts(NamedTuple):
         """Return how much the samples vary in each window, beyond their reads."""
         return (self.weight * (self.shift**2 - self.noise)).sum(axis=1) / (self.weight.sum(axis=1) + 1)
 
-    def without(self, covariates: np.ndarray) -> "Shifts":
-        """Take out the effects of (samples, columns) covariates."""
-        frame = linalg.orth(covariates - covariates.mean(axis=0)) if covariates.size else covariates
-        return self._replace(shift=self.shift - self.shift @ frame @ frame.T)
+    def without(self, covariates: np.ndarray, groups: np.ndarray) -> "Shifts":
+        """Take out the effects that (samples, columns) covariates have within groups."""
+        if not covariates.size:
+            return self
+        covariates = covariates - covariates.mean(axis=0)
+        effects = self.shift @ np.linalg.pinv(np.hstack([covariates, np.eye(groups.max() + 1)[groups]]), 1e-10).T
+        return self._replace(shift=self.shift - effects[:, : covariates.shape[1]] @ covariates.T)
 
     def genome_wide(self) -> np.ndarray:
         """Return each sample's mean shift, without the fifth of the windows that vary most."""

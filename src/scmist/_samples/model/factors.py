@@ -26,6 +26,7 @@ def hidden_factors(
     seen: np.ndarray,
     tested: np.ndarray,
     known: np.ndarray,
+    subjects: np.ndarray,
     n_factors: int | None,
     rng: np.random.Generator,
 ) -> np.ndarray:
@@ -36,10 +37,12 @@ def hidden_factors(
     rest = values - values @ frame @ frame.T
     df, squares = len(frame) - frame.shape[1], np.square(rest).sum(axis=1)
     varies = squares > 1e-12
+    if not varies.any():
+        return np.empty((len(frame), 0))
     values, rest, seen = values[varies], rest[varies], seen[varies]
     unit = rest / np.sqrt(squares[varies, None])
     if n_factors is None:
-        n_factors = _count(unit, frame, min(MOST_FACTORS, df // 2), rng)
+        n_factors = _count(unit, frame, subjects, min(MOST_FACTORS, df // 2), rng)
     if n_factors == 0:
         return np.empty((len(frame), 0))
 
@@ -57,7 +60,7 @@ def hidden_factors(
     loadings = rest @ scores / sd
     others = linalg.orth(known / scale[:, None], 1e-8)
     direct = linalg.orth(frame - others @ (others.T @ frame), 1e-6)
-    along = _robust_slopes(values @ direct / sd, loadings)
+    along = _robust_slopes(values @ direct / sd, loadings, own / sd[:, 0] ** 2)
     return (scores + direct @ along.T) * scale[:, None]
 
 
@@ -79,17 +82,18 @@ def _components(values: np.ndarray, n: int) -> np.ndarray:
     return np.linalg.eigh(values.T @ values)[1][:, ::-1][:, :n]
 
 
-def _count(rest: np.ndarray, frame: np.ndarray, most: int, rng: np.random.Generator) -> int:
+def _count(rest: np.ndarray, frame: np.ndarray, subjects: np.ndarray, most: int, rng: np.random.Generator) -> int:
     """Count the components that stand out from those of residuals with random signs (Hong, Sheng and Dobriban 2020).
 
-    Flips keep each sample's and each window's variance. Each component that is found is taken out before the next.
+    A subject's samples flip together, and every variance is kept. Each component is taken out before the next.
     """
     blocks, rest = np.arange(len(rest)) // FLIPPED_TOGETHER, rest.astype(np.float32)
     for n in range(most):
         variances, vectors = np.linalg.eigh(rest.T @ rest)
         beside = linalg.null_space(frame.T)
         for _ in range(N_FLIPS):
-            flipped = rest * rng.choice(np.float32([-1, 1]), (blocks[-1] + 1, rest.shape[1]))[blocks]
+            signs = rng.choice(np.array([-1, 1], np.float32), (blocks[-1] + 1, subjects.max() + 1))
+            flipped = rest * signs[:, subjects][blocks]
             null = np.linalg.eigvalsh(beside.T @ (flipped.T @ flipped) @ beside)
             if variances[-1] / variances.sum() < MARGIN * null[-1] / null.sum():
                 return n
@@ -97,20 +101,20 @@ def _count(rest: np.ndarray, frame: np.ndarray, most: int, rng: np.random.Genera
     return most
 
 
-def _robust_slopes(effects: np.ndarray, loadings: np.ndarray) -> np.ndarray:
-    """Regress (windows, tested) effects on noisy loadings: by least absolute deviations, and then Tukey's bisquare."""
-    weight, slopes = np.ones(len(effects)), np.zeros((loadings.shape[1], effects.shape[1]))
+def _robust_slopes(effects: np.ndarray, loadings: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """Regress (windows, tested) effects on loadings that have the variance `noise`: by Huber's weights, then Tukey's."""
+    weight = slope_of_score = np.ones(len(effects))
     for step in range(N_STEPS):
         weighted = loadings.T * weight
-        slopes = np.linalg.solve(weighted @ loadings, weighted @ effects) if step < N_STEPS // 3 else slopes
+        # The loadings' noise would draw the slopes towards 0. It is never taken for over half of their variance.
+        variances, axes = np.linalg.eigh(weighted @ loadings)
+        true = np.maximum(variances - noise @ slope_of_score, variances / 2)
+        slopes = (axes / true) @ axes.T @ weighted @ effects
         distance = np.sqrt(np.square(effects - loadings @ slopes).mean(axis=1))
         distance /= 1.48 * np.median(distance) + 1e-300
         if step < N_STEPS // 3:
-            weight = 1 / np.maximum(distance, 1)
-            continue
-        weight = np.square(1 - np.minimum(distance / BISQUARE, 1) ** 2)
-        # A window's true loadings, given its residual. Their noise would otherwise draw the slopes towards 0.
-        residual = effects - loadings @ slopes
-        true = loadings + residual @ np.linalg.solve(np.eye(effects.shape[1]) + slopes.T @ slopes, slopes.T)
-        slopes = np.linalg.solve((true.T * weight) @ loadings, (true.T * weight) @ effects)
+            weight, slope_of_score = 1 / np.maximum(distance, 1), distance < 1
+        else:
+            square = np.minimum(distance / BISQUARE, 1) ** 2
+            weight, slope_of_score = (1 - square) ** 2, (1 - square) * (1 - square - 4 * square / effects.shape[1])
     return slopes

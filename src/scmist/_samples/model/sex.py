@@ -36,7 +36,7 @@ class Sexes(NamedTuple):
         return cls(x[0], y[0], x[1])
 
     def is_female(self) -> np.ndarray:
-        """Return 1 for females, 0 for males and NaN for unknown, by the first evidence that splits the cohort in two."""
+        """Return 1 for females, 0 for males and NaN for unknown, by the first evidence that splits the cohort."""
         for values, least_ratio in ((1 / (self.y_depth + 0.03), 3.0), (self.x_halfness, 1.15), (self.x_depth, 1.4)):
             if (split := _split(np.log(values + 1e-9), np.log(least_ratio))) is not None:
                 return split

@@ -1,6 +1,6 @@
 """Find duplicates, outliers and samples that resemble another group, from the distances between samples.
 
-`groups` and `subjects` number the samples from 0. A subject's own samples are expected to be alike, and are not compared.
+`groups` and `subjects` number the samples from 0. A subject's samples are expected to be alike, and not compared.
 """
 
 from typing import NamedTuple
@@ -56,7 +56,7 @@ def outliers(distances: Distances, groups: np.ndarray, subjects: np.ndarray) -> 
     nearest = np.fmin.reduce(excess, axis=1)
     has_peers = ((groups[:, None] == groups) & ~np.isnan(excess)).any(axis=1)
     score, beyond = np.full((2, len(groups)), np.nan)
-    for i in np.flatnonzero(has_peers):
+    for i in np.flatnonzero(has_peers).tolist():
         others = has_peers & (subjects != subjects[i])
         own = others & (groups == groups[i])
         # The one other sample of its group is as far from it as it is from that one.
