@@ -88,6 +88,23 @@ def checks():
     show("One pure tumour among five diluted", [{"left ok": sum(pure)}])
 
 
+def intervals():
+    def coverage(adata, regions, max_qvalue):
+        scmist.tl.dmrs(adata, regions)
+        table, truth = scmist.get.dmr_table(adata, max_qvalue=max_qvalue), adata.var["true_difference"].to_numpy()
+        means = [truth[a:b].mean() for a, b in np.searchsorted(adata.var["start"], table[["start", "end"]])]
+        return ((table["lower"] <= means) & (means <= table["upper"])).mean()
+
+    rows = []
+    for seed in SEEDS:
+        adata = fit(scmist.datasets.simulate_cohort(20_000, rng=seed))
+        true = adata.var.query("true_region >= 0").groupby("true_region").agg({"start": "min", "end": "max"})
+        tiles = scmist.io.make_windows({"chr1": int(adata.var["end"].max())}, 5000)
+        sets = {"called": (None, 0.05), "true": (true.assign(chrom="chr1"), 1), "tiles of 5 kb": (tiles, 1)}
+        rows.append({name: coverage(adata, *how) for name, how in sets.items()})
+    show("Intervals of regions", [mean("6 against 6", rows)])
+
+
 def real():
     rows = []
     for name, column, study in (("apl", "group", {}), ("ageing", "age_months", {"design": "~ group"})):
@@ -101,6 +118,8 @@ def real():
         try:
             scmist.pp.hidden_factors(adata, design="~ group", **QUIET)
             row["factors"] = adata.obsm["hidden_factors"].shape[1]
+            adjusted = fit(adata, design="~ group + hidden_factors", term="group")
+            row["sites, with them"] = (adjusted.var["dmcfb_qvalue"] < 0.05).sum()
         except ValueError as error:
             row["factors"] = str(error).partition(".")[0]
         rows.append(row)
@@ -125,4 +144,4 @@ def speed():
 
 
 if __name__ == "__main__":
-    run_sections(conversion, factors, checks, real, speed)
+    run_sections(conversion, factors, checks, intervals, real, speed)

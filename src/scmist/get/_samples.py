@@ -11,6 +11,7 @@ from .._core.access import Data, column_of
 from .._core.design import indicators
 from .._core.docs import shared_arguments
 from .._core.results import result_names
+from .._genome.conversion import ESTIMATED
 from .._samples.model.distances import association
 from .._samples.stored import COMPONENTS, StoredChecks
 
@@ -53,7 +54,8 @@ def samples(adata: Data, *, key: str = "check", modality: str | None = None) -> 
     table, met = checks.table(), checks.adata
     rows, components = np.flatnonzero(checks.obs("status").notna()), table.filter(COMPONENTS)
     results = result_names(met, "obs")
-    columns = {f"{key}_{name}": table[name] for name in ("depth", "nonconversion", "sex")}
+    own = ["depth", "sex", *["nonconversion"] * (checks.record["conversion"] == ESTIMATED)]
+    columns = {f"{key}_{name}": table[name] for name in own}
     names = [name for name in met.obs.columns.drop_duplicates(keep=False) if name not in results]
     columns |= {name: column_of(met.obs, name).iloc[rows] for name in names}
     found = {name: x for name, values in columns.items() if (x := _association(components.to_numpy(), values))}

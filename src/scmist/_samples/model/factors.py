@@ -15,7 +15,10 @@ N_FLIPS = 19
 FLIPPED_TOGETHER = 16
 """Neighbouring windows repeat one another, so they keep their signs together."""
 MARGIN = 1.05
-"""A factor must have this many times the variance that any flip gives. A weaker one's loadings are mostly noise."""
+"""The first factor must have this many times the variance that any flip gives, so that clean cohorts get none.
+
+Further ones need only beat a typical flip: one too many costs a little power, and one too few gives false findings.
+"""
 BISQUARE = 4.685
 N_STEPS = 30
 PRIOR_DF = 4
@@ -91,18 +94,20 @@ def _count(rest: np.ndarray, frame: np.ndarray, subjects: np.ndarray, most: int,
     for n in range(most):
         variances, vectors = np.linalg.eigh(rest.T @ rest)
         beside = linalg.null_space(frame.T)
-        for _ in range(N_FLIPS):
+        shares = np.empty(N_FLIPS)
+        for flip in range(N_FLIPS):
             signs = rng.choice(np.array([-1, 1], np.float32), (blocks[-1] + 1, subjects.max() + 1))
             flipped = rest * signs[:, subjects][blocks]
             null = np.linalg.eigvalsh(beside.T @ (flipped.T @ flipped) @ beside)
-            if variances[-1] / variances.sum() < MARGIN * null[-1] / null.sum():
-                return n
+            shares[flip] = null[-1] / null.sum()
+        if variances[-1] / variances.sum() < (np.median(shares) if n else MARGIN * shares.max()):
+            return n
         rest, frame = rest - np.outer(rest @ vectors[:, -1], vectors[:, -1]), np.column_stack([frame, vectors[:, -1]])
     return most
 
 
 def _robust_slopes(effects: np.ndarray, loadings: np.ndarray, noise: np.ndarray) -> np.ndarray:
-    """Regress (windows, tested) effects on loadings that have the variance `noise`: by Huber's weights, then Tukey's."""
+    """Regress (windows, tested) effects on loadings with the variance `noise`: by Huber's weights, then Tukey's."""
     weight = slope_of_score = np.ones(len(effects))
     for step in range(N_STEPS):
         weighted = loadings.T * weight
