@@ -25,6 +25,9 @@ RIDGE = 1e-9
 AS_NEAR = 0.8
 """By chance, a sample's reads often lie only this much as near to a site as all samples' do."""
 
+LEAST_IN_REST = 0.02
+"""A group with less than this share of the second best one's weight would add little but noise to a mean of groups."""
+
 
 class Responses(NamedTuple):
     """Each sample's shift in logits, at a site or over its window. All are (sites, samples) but the last two."""
@@ -127,11 +130,21 @@ def compare(responses: Responses, cohort: Cohort, sample_scale: float, subject_s
     columns, between = np.ascontiguousarray(cohort.design.T), AVERAGED_VARIANCE * subject_scale**2
     # Contrasts grow with the square of the groups, so each is put together from its groups' steps from the first group.
     steps, signs, n_terms = cohort.points[1:] - cohort.points[0], cohort.signs[:, 1:].copy(), len(columns)
+    covered = _well_covered(out.root, cohort) if cohort.against_rest else np.empty((0, 0), dtype=bool)
     work = np.empty(columns.shape), np.empty((n_terms + 1, n_terms)), np.empty((3, n_samples))
     by_group = np.empty((len(steps) + 1, n_samples + n_terms))
-    _compare_sites(columns, steps.copy(), signs, cohort.edges, cohort.leaning, between, cumulant, *work, by_group, out)
+    _compare_sites(
+        columns, steps.copy(), signs, covered, cohort.edges, cohort.leaning, between, cumulant, *work, by_group, out
+    )
     out.skewness[:] *= responses.asymmetry[:, None]
     return out
+
+
+def _well_covered(root: np.ndarray, cohort: Cohort) -> np.ndarray:
+    """Return (sites, groups): whether the group is read well enough to be part of another's rest."""
+    members = np.eye(len(cohort.points))[cohort.groups]
+    weight = root**2 / cohort.weights @ members / np.maximum(members.sum(axis=0), 1)
+    return weight > LEAST_IN_REST * np.sort(weight, axis=1)[:, -2:-1]
 
 
 @kernel
@@ -159,6 +172,7 @@ def _compare_sites(
     columns: np.ndarray,
     steps: np.ndarray,
     signs: np.ndarray,
+    covered: np.ndarray,
     edges: np.ndarray,
     leaning: np.ndarray,
     between: float,
@@ -195,6 +209,8 @@ def _compare_sites(
                 freedom[i] -= frame[a, i] * frame[a, i]
         for g in range(len(steps)):
             _group_loadings(steps[g], inverse, frame, by_group[g])
+        if len(covered):
+            _against_rest(covered[t], signs)
         for c in range(len(signs)):
             out.estimate[t, c], variance = _loadings(signs[c], by_group, along, loading)
             if n_subjects < n_samples:
@@ -214,6 +230,18 @@ def _compare_sites(
             for s in range(n_subjects):
                 if leaning[s] == c:
                     out.influence[t, s] = influence[s] * scale
+
+
+@inlined
+def _against_rest(covered: np.ndarray, signs: np.ndarray) -> None:
+    """Fill in each group's contrast with the others that are `covered`, or with all others if none is."""
+    for c in range(len(covered)):
+        n_others = 0
+        for g in range(len(covered)):
+            n_others += covered[g] and g != c
+        for g in range(1, len(covered)):
+            share = covered[g] / n_others if n_others else 1 / (len(covered) - 1)
+            signs[c, g - 1] = 1.0 if g == c else -share
 
 
 @inlined
