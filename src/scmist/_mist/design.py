@@ -93,6 +93,19 @@ def make_design(
     return Design(observations, pseudotime, rank, clock, cells, basis, boundaries, curves, covariates)
 
 
+def design_like(design: Design, observations: Observations, min_cells: int) -> Design:
+    """Lay out the same cells under other times or labels, with the same kind of curves, stages and weights."""
+    time, degree = np.asarray(observations.time), design.basis.degree if isinstance(design.basis, Polynomial) else None
+    stages = stages_within(design.clock.to_user(design.boundaries), time)
+    other = make_design(observations, degree=degree, stages=stages, rank=design.rank, min_cells=min_cells)
+    return replace(other, cells=replace(other.cells, own_rho=design.cells.own_rho))
+
+
+def stages_within(boundaries: np.ndarray, time: np.ndarray) -> list[float]:
+    """Return the boundaries that part some cells."""
+    return [edge for edge in np.unique(boundaries) if time.min() < edge < time.max()]
+
+
 def _check_lineages(fates: pd.DataFrame, time: np.ndarray, key: Key | None, min_cells: int) -> None:
     if fates.shape[1] > MAX_LINEAGES:
         raise ValueError(f"{key!r} has {fates.shape[1]:,} lineages, and the limit is {MAX_LINEAGES}. Sum or drop some.")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -11,10 +11,12 @@ import pandas as pd
 from .._core.access import Data
 from .._core.counts import Block, Source, open_source
 from .._core.files import StrPath
+from .._core.folds import Folds
+from .._core.log import logger, silenced
 from .._core.runner import Runner
 from .._core.seeds import feature_lottery, feature_seeds
 from .._stats.multiplicity import qvalues
-from .design import Design
+from .design import Design, design_like
 from .model.donors import estimate_prior
 from .model.fit import NOT_SELECTED, STATUSES, Results, evidence_on_donors, fit_block
 from .model.global_level import Shift, with_shift
@@ -22,7 +24,7 @@ from .model.plan import Plan
 from .model.quadratic import Quadratic
 from .model.settings import Settings
 from .stored import MistFit
-from .survey import observed
+from .survey import Survey, observed
 
 N_FEATURES_FOR_DONORS = 256
 DONOR_EVIDENCE_BYTES = 2**28
@@ -63,6 +65,32 @@ def _donor_block(block: Block, plan: Plan) -> Quadratic | None:
     return evidence_on_donors(observed(block), plan)
 
 
+@dataclass(frozen=True)
+class HeldOut:
+    """The plans under which features are tested, if the curves' own times or labels were inferred from them."""
+
+    plans: list[Plan | None]
+    """None for a fold whose cells cannot be compared."""
+    of_feature: np.ndarray
+
+    @classmethod
+    def of(
+        cls, folds: Folds, source: Source, surveyed: Survey, settings: Settings, names: pd.Index, runner: Runner
+    ) -> HeldOut:
+        """Plan the tests of each fold."""
+        plans: list[Plan | None] = []
+        for observations in folds.among(source.rows).observations:
+            try:
+                with silenced():
+                    design = design_like(surveyed.design, observations, settings.min_cells)
+            except ValueError as error:
+                logger.warning("Some chromosomes get a p-value of 1, since the others give them this design: %s", error)
+                plans.append(None)
+            else:
+                plans.append(make_plan(source, design, surveyed.shift, settings, names, runner))
+        return cls(plans, folds.of_feature)
+
+
 def fit(
     source: Source,
     plan: Plan,
@@ -71,34 +99,52 @@ def fit(
     columns: np.ndarray,
     runner: Runner,
     shift: Shift | None = None,
+    held_out: HeldOut | None = None,
 ) -> Results:
     """Return the results that `shapes` lists for the features at `columns`, with NaN for those without a fit."""
     results = {name: np.full((len(names), *shape), np.nan) for name, shape in shapes.items()}
     results |= {"status": np.full(len(names), NOT_SELECTED), "n_cells": np.zeros(len(names), int)}
     seeds = feature_seeds(names, plan.settings.seed, plan.settings.n_chains)
     sampled = "beta" in shapes or plan.settings.min_effect > 0
-    plans, choice = [plan], np.zeros(len(names), int)
-    if shift is not None and shift.half is not None:
-        cells = replace(plan.cells, covariates=plan.cells.covariates[:, :-1])
-        plans, choice = [plan.again(with_shift(cells, values), plan.donor_prior) for values in shift.values], shift.half
-    blocks = source.blocks(columns, len(plans) * plan.block_width)
-    items = [(block, choice[block.columns], seeds[block.columns] if sampled else None) for block in blocks]
-    for parts in runner.map(_fit_block, items, plans, list(shapes), description="Fitting"):
+    plans, half = (
+        _by_half(plan, shift),
+        np.zeros(len(names), int) if shift is None or shift.half is None else shift.half,
+    )
+    folds = [plans] if held_out is None else [_by_half(each, shift) if each else None for each in held_out.plans]
+    fold = np.zeros(len(names), int) if held_out is None else held_out.of_feature
+    items = [
+        (block, k, half[block.columns], seeds[block.columns] if sampled else None)
+        for k in range(len(folds))
+        for block in source.blocks(columns[fold[columns] == k], len(plans) * plan.block_width)
+    ]
+    for parts in runner.map(_fit_block, items, plans, folds, list(shapes), description="Fitting"):
         for rows, part in parts:
             for name, values in part.items():
                 results[name][rows] = values
     return results
 
 
+def _by_half(plan: Plan, shift: Shift | None) -> list[Plan]:
+    """Return the plan for each half of the features, if these take the genome-wide level from each other."""
+    if shift is None or shift.half is None:
+        return [plan]
+    cells = replace(plan.cells, covariates=plan.cells.covariates[:, :-1])
+    return [plan.again(with_shift(cells, values), plan.donor_prior) for values in shift.values]
+
+
 def _fit_block(
-    item: tuple[Block, np.ndarray, np.ndarray | None], plans: list[Plan], wanted: list[str]
+    item: tuple[Block, int, np.ndarray, np.ndarray | None],
+    plans: list[Plan],
+    folds: list[list[Plan] | None],
+    wanted: list[str],
 ) -> list[tuple[np.ndarray, Results]]:
-    """Fit each feature under the plan chosen for it. Return parts of the results, each with its columns."""
-    (block, choice, seeds), values, parts = item, observed(item[0]), []
-    for chosen in np.unique(choice):
-        own = slice(None) if len(plans) == 1 else choice == chosen
+    """Fit each feature under the plan of its half. Return parts of the results, each with its columns."""
+    (block, fold, half, seeds), values, parts = item, observed(item[0]), []
+    tested = folds[fold]
+    for chosen in np.unique(half):
+        own = slice(None) if len(plans) == 1 else half == chosen
         everywhere, positions, fitted = fit_block(
-            values.take(own), None if seeds is None else seeds[own], plans[chosen]
+            values.take(own), None if seeds is None else seeds[own], plans[chosen], tested[chosen] if tested else None
         )
         columns = block.columns[own]
         parts += [(columns, everywhere), (columns[positions], {name: fitted[name] for name in wanted if fitted})]

@@ -14,7 +14,7 @@ from .._core.observations import Keys, Observations
 from .._core.results import FIT, Result, Stored, digest
 from .._core.text import listing
 from .._stats.multiplicity import qvalues
-from .design import Design, make_design
+from .design import Design, make_design, stages_within
 from .model.basis import Polynomial, basis_from
 from .model.clock import Clock
 from .model.coverage import inside
@@ -246,7 +246,7 @@ class MistFit(Stored):
     def design_for(self, observations: Observations) -> Design:
         """Return the fit's design for some of its cells, or for a shuffle of them."""
         record, time = self.record, np.asarray(observations.time)
-        stages = [edge for edge in np.unique(record["stage_boundaries"]) if time.min() < edge < time.max()]
+        stages = stages_within(record["stage_boundaries"], time)
         return make_design(
             observations, degree=record.get("degree"), stages=stages, rank=record["rank"], min_cells=record["min_cells"]
         )

@@ -13,5 +13,6 @@ from ._info import info as info
 from ._lead_lag import lead_lag_table as lead_lag_table
 from ._lead_lag import other_curves as other_curves
 from ._locus import locus as locus
+from ._marker_table import marker_table as marker_table
 from ._traces import traces as traces
 from ._trends import trends as trends

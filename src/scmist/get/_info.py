@@ -13,7 +13,7 @@ from .._core.observations import OK
 from .._core.results import Stored, find_result
 from .._mist.stored import MistFit
 
-_FITS = ("mist", "dmcfb", "scan")
+_FITS = ("mist", "dmcfb", "scan", "markers")
 _DERIVED = ("dmrs", "lead_lag", "dm_score", "cluster_trends")
 
 
@@ -37,6 +37,8 @@ class Info:
     caveat: str | None
     relative: bool
     """Whether changes are relative to the genome's."""
+    inferred: list[str]
+    """The columns that were tested as the other chromosomes give them."""
     effects: list[str] = field(default_factory=list)
     """What the curves are adjusted for."""
     stage_boundaries: list[float] = field(default_factory=list)
@@ -71,6 +73,8 @@ def info(adata: Data, *, key: str | None = None, modality: str | None = None) ->
         What it compared and allowed for, and whether change is relative to the genome's.
     ``flagged``, ``caveat``
         The status of the cells or samples that were left out or weighed down, and any limit of the p-values.
+    ``inferred``
+        The columns that came from the methylation, and were :doc:`held out </inferred>` from each chromosome.
     ``effects``, ``stage_boundaries``, ``grid``, ``has_draws``, ``time_labels``, ``time_points``, ``branched``
         For :func:`~scmist.tl.mist`, the labels and the time axis that its plots need.
     """
@@ -93,6 +97,7 @@ def info(adata: Data, *, key: str | None = None, modality: str | None = None) ->
         covariates=record.get("covariates", []),
         flagged=status[status != OK],
         caveat=record.get("caveat"),
+        inferred=record.get("inferred", []),
         **{"relative": own["settings"].get("adjust_global", False)} | own,
     )
 

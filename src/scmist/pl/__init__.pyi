@@ -3,6 +3,7 @@ from ._dispersion import dispersion as dispersion
 from ._heatmap import heatmap as heatmap
 from ._lead_lag import lead_lag as lead_lag
 from ._locus import locus as locus
+from ._markers import markers as markers
 from ._qc import qc as qc
 from ._trajectory import trajectory as trajectory
 from ._trends import trends as trends

@@ -18,11 +18,12 @@ from .._core.files import StrPath
 from .._core.observations import Keys, Observations
 from .._core.results import claim_slots, write_result
 from .._core.runner import Runner
+from .._embedding.held_out import InferredFrom, held_out
 from .._genome.whole import selection_caveat
 from .._mist.design import make_design
 from .._mist.model.families import FAMILIES
 from .._mist.model.settings import MAX_DEGREE, MAX_DRAWS, Settings
-from .._mist.run import fit, make_plan
+from .._mist.run import HeldOut, fit, make_plan
 from .._mist.stored import TOOL, as_result, planned_slots, shapes_of
 from .._mist.survey import check_values, survey
 
@@ -42,6 +43,7 @@ def mist(
     covariates: str | Sequence[str] | None = None,
     sample_key: str | None = None,
     adjust_global: bool = False,
+    inferred_from: InferredFrom = None,
     degree: int | None = None,
     stages: int | Sequence[float] = 4,
     rank: bool = False,
@@ -98,6 +100,11 @@ def mist(
         The column with donors or embryos. They become the replicates, each with a curve of its own.
     adjust_global
         Find change beyond each cell's genome-wide level, which is estimated whatever `mask_var` says.
+    inferred_from
+        Where the pseudotime or fates came from, if from this methylation: True for this object, or the object that
+        :func:`scmist.pp.pca` embedded. Each chromosome is then tested against what the others say of the cells. By
+        default, that is done if scanpy's records trace the column to this object's own embedding. False never does it.
+        A dict says it for each column, as in ``{"t": True, "cluster": True}``. See :doc:`/inferred`.
     degree
         Fit a polynomial of this degree, at most 8, in place of the spline.
     stages
@@ -162,7 +169,8 @@ def mist(
         seed=storable_seed(rng),
     )
     runner = Runner(n_jobs, client, progress)
-    selected = np.flatnonzero(mask_of(adata, modality, mask_var, "var"))
+    mask = mask_of(adata, modality, mask_var, "var")
+    selected = np.flatnonzero(mask)
     keys = Keys(
         _as_key(pseudotime_key),
         groupby,
@@ -183,14 +191,16 @@ def mist(
     claim_slots(met, key_added, TOOL, **planned_slots(design, settings, met.n_vars))
 
     layers: dict[str, Any] = {"methylated_layer": methylated_layer, "total_layer": total_layer}
+    folds = held_out(adata, modality, design.observations, mask, inferred_from, layers, runner, scratch)
     with open_source(met, design.observations.rows, runner, **layers, allow_levels=True, scratch=scratch) as source:
         check_values(source, met.var_names, selected, runner)
         surveyed = survey(source, met, design_of, design, settings, runner)
         design, source = surveyed.design, replace(source, rows=surveyed.design.observations.rows)
         plan = make_plan(source, design, surveyed.shift, settings, met.var_names, runner)
-        results = fit(source, plan, shapes_of(design, settings), met.var_names, selected, runner, surveyed.shift)
+        tests = HeldOut.of(folds, source, surveyed, settings, met.var_names, runner) if folds.inferred else None
+        results = fit(source, plan, shapes_of(design, settings), met.var_names, selected, runner, surveyed.shift, tests)
 
-    result = as_result(results, plan, surveyed, layers | {"caveat": selection_caveat(met)})
+    result = as_result(results, plan, surveyed, layers | folds.as_record() | {"caveat": selection_caveat(met)})
     adata = adata.copy() if copy else adata
     write_result(modality_of(adata, modality), key_added, TOOL, result)
     return adata if copy else None

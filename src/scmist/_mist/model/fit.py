@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
 import numpy as np
 
 from ..._stats.multiplicity import simes
@@ -59,10 +61,13 @@ def result_shapes(cells: Cells, basis: Basis, n_stages: int, settings: Settings)
     return shapes
 
 
-def fit_block(observed: Observed, seeds: np.ndarray | None, plan: Plan) -> tuple[Results, np.ndarray, Results]:
+def fit_block(
+    observed: Observed, seeds: np.ndarray | None, plan: Plan, tested: Plan | None
+) -> tuple[Results, np.ndarray, Results]:
     """Return each feature's status and number of cells, the positions of those with a fit, and their results.
 
-    Without `seeds`, the features are only tested.
+    Without `seeds`, the features are only tested. The tests go by the times and labels of `tested`, which may be the
+    `plan` itself, or None if no test can be made.
     """
     entries, status, n_cells = screen(observed, plan)
     fitted = np.flatnonzero(status == OK)
@@ -71,7 +76,10 @@ def fit_block(observed: Observed, seeds: np.ndarray | None, plan: Plan) -> tuple
         pilot = Pilot.of(entries, plan.curves.regression, plan.donor_prior)
         if seeds is not None:
             results = _summarise(entries, pilot, draw(pilot, plan.curves, seeds[fitted], plan.settings), plan)
-        tests, converged = _test(observed, fitted, entries, pilot, plan)
+        if tested is plan:
+            tests, converged = _test(observed, fitted, entries, pilot, plan)
+        else:
+            tests, converged = _test_apart(observed.take(fitted), plan, tested), np.ones(len(fitted), dtype=bool)
         results |= _combined(tests, results, plan.settings.min_effect)
         status[fitted] = np.select(
             [~(converged & pilot.mode.converged), np.isnan(results["pvalue"])], [NOT_CONVERGED, TOO_FEW]
@@ -132,6 +140,20 @@ def _test(
         for question, column in zip(hypothesis.questions, values.T, strict=True):
             columns.setdefault(question.name, []).append(column)
     return {name: np.column_stack(parts) for name, parts in columns.items()}, converged
+
+
+def _test_apart(observed: Observed, plan: Plan, tested: Plan | None) -> Results:
+    """Return the p-values under another plan than the curves'. A feature that cannot be tested there gets 1."""
+    questions = Counter(question.name for _, hypothesis in plan.hypotheses for question in hypothesis.questions)
+    tests = {name: np.ones((len(observed.total), n)) for name, n in questions.items()}
+    if tested is not None:
+        entries, status, _ = screen(observed, tested)
+        if len(rows := np.flatnonzero(status == OK)):
+            pilot = Pilot.of(entries, tested.curves.regression, tested.donor_prior)
+            found, converged = _test(observed, rows, entries, pilot, tested)
+            for name, values in found.items():
+                tests[name][rows[converged]] = np.nan_to_num(values[converged], nan=1)
+    return tests
 
 
 def _combined(tests: Results, scores: Results, min_effect: float) -> Results:

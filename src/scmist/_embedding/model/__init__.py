@@ -1,0 +1,1 @@
+"""Arrays in, arrays out. `residuals` takes out the cells' levels, `spectrum` counts components, `factors` fits them."""

@@ -1,0 +1,77 @@
+"""The levels of single cells in regions, as expit(feature + cell) with beta-binomial weights."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from .dispersion import level_variance
+from .global_level import fit_shifts
+
+LOADING_SD = 0.25
+"""How far a feature's slope on its cells' genome-wide level usually lies from 1."""
+SHIFT_SD = 1.0
+"""The prior spread of the cells' levels, in logits. It matters for cells of a few dozen calls."""
+TOLERANCE = 0.02
+"""The root mean square step, in logits, at which the levels have converged. The next would be many times smaller."""
+PRIOR_CALLS = 0.25
+"""Of each state, which keep a mean off 0 and 1."""
+
+
+class Levels(NamedTuple):
+    """(features, cells), both 0 where nothing was observed."""
+
+    level: np.ndarray
+    weight: np.ndarray
+
+    @classmethod
+    def of(cls, level: np.ndarray, total: np.ndarray, rho: float) -> Levels:
+        """Weigh an entry of n calls by ``n / (1 + (n − 1) ρ)``."""
+        calls = np.maximum(total, 1, dtype=np.float32)
+        return cls(level, (total > 0) / level_variance(1 / calls, np.float32(rho)))
+
+
+def overdispersion(n_cells: np.ndarray, mean: np.ndarray, variance: np.ndarray, inverse_depth: np.ndarray) -> float:
+    """Estimate the beta-binomial ρ that features share, from each one's moments over its observed cells.
+
+    A level from n calls has variance ``m (1 - m) (ρ + (1 - ρ) / n)``; `inverse_depth` is the mean of ``1 / n``.
+    """
+    spread = mean * (1 - mean) + variance / n_cells
+    room = (n_cells - 1) @ (spread * (1 - inverse_depth))
+    if room <= 0:
+        return 1.0
+    return float(np.clip((n_cells - 1) @ (variance - spread * inverse_depth) / room, 1e-4, 1))
+
+
+def fitted_levels(block: Levels, shift: np.ndarray) -> np.ndarray:
+    """Return expit(feature + shift), with the logit at which each feature's cells have its mean."""
+    methylated = np.einsum("fi,fi->f", block.weight, block.level) + PRIOR_CALLS
+    mean = methylated / (block.weight.sum(axis=1) + 2 * PRIOR_CALLS)
+    odds, cell_odds = mean / np.maximum(1 - mean, 1e-6), np.exp(shift, dtype=np.float32)
+    for step in range(3):
+        fitted = np.outer(odds, cell_odds)
+        fitted /= 1 + fitted
+        if step < 2:
+            weighted, prior = block.weight * fitted, 2 * PRIOR_CALLS * odds / (1 + odds)
+            expected = weighted.sum(axis=1)
+            information = np.maximum(expected - np.einsum("fi,fi->f", weighted, fitted), 0) + prior / (1 + odds)
+            odds = odds * np.exp(((methylated - expected - prior) / information).clip(-2, 2))
+    return fitted
+
+
+def cell_shifts(sweep: Callable[..., Iterable[np.ndarray]], n_cells: int) -> np.ndarray:
+    """Return each cell's level in logits. ``sweep(function, shift)`` yields the function of each block of `Levels`."""
+
+    def evaluate(shifts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        gradient, information = sum(sweep(_shift_terms, shifts[:, 0]), np.zeros((2, n_cells)))
+        return gradient[:, None], information[:, None, None]
+
+    return fit_shifts(evaluate, np.eye(1) / SHIFT_SD**2, np.ones(n_cells), TOLERANCE)[0][:, 0]
+
+
+def _shift_terms(block: Levels, shift: np.ndarray) -> np.ndarray:
+    fitted = fitted_levels(block, shift)
+    terms = (block.level - fitted, fitted * (1 - fitted))
+    return np.array([np.einsum("fi,fi->i", block.weight, each) for each in terms], np.float64)
