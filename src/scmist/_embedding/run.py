@@ -16,7 +16,7 @@ from .._core.coverage import blocks_of, read_levels
 from .._core.design import encode_covariates
 from .._core.observations import Keys, Observations
 from .._core.runner import Runner
-from .._stats.cell_levels import Levels, cell_shifts, overdispersion
+from .._stats.cell_levels import Levels, cell_shifts, usual_noise
 from .._stats.dispersion import level_variance
 from .model.embedding import Embedding, embed
 from .model.residuals import Nuisance, Residuals, Sweep
@@ -59,12 +59,11 @@ def choose_features(features: pd.DataFrame, n_top: int | None) -> tuple[pd.DataF
             f"No feature varies and is observed in {MIN_CELLS} cells or more, so there is nothing to embed. "
             "Count over larger regions."
         )
-    rho = overdispersion(*features[["n_observed", "mean", "variance", "inverse_depth"]].to_numpy(float).T)
+    rho, dispersion = usual_noise(*features[["n_observed", "mean", "variance", "inverse_depth"]].to_numpy(float).T)
     degrees = features["n_observed"] - 1
     squares = degrees * features["variance"] / level_variance(features["inverse_depth"], rho)
     top = squares.nlargest(n_top or len(squares)).index.sort_values()
-    binomial = degrees * features["mean"] * (1 - features["mean"])
-    return features.loc[top], rho, float(squares[top].sum() / binomial[top].sum())
+    return features.loc[top], rho, dispersion
 
 
 def run_embedding(
@@ -93,7 +92,7 @@ def run_embedding(
     # BLAS threads would ignore n_jobs, and are slow on these thin matrices when cores are shared.
     with threadpool_limits(1):
         over_levels = sweep_of(levels, blocks)
-        shift = cell_shifts(over_levels, shape[0]) if settings.adjust_global else np.zeros(shape[0])
+        shift = cell_shifts(over_levels, shape[0])[0] if settings.adjust_global else np.zeros(shape[0])
         nuisance = Nuisance.of(over_levels, shift, covariates, settings.dispersion)
         items = list(zip(map(slice, edges[:-1], edges[1:]), blocks, strict=True))
         blocks.clear()

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import combinations
+from math import comb
 from typing import cast
 
 import numpy as np
@@ -11,6 +13,7 @@ from anndata import AnnData
 
 from .._core.design import encode_covariates, indicators
 from .._core.observations import Observations
+from .._core.reference import REST, reference_code
 from .._core.text import listing
 from .._genome.sites import Sites, located
 from .model.contrasts import Cells, Contrast, compare, group_basis, time_basis, variability
@@ -31,6 +34,8 @@ class Design:
     sites: Sites
     genome: Sites
     """All sites, also those that are not scanned, for the cells' genome-wide levels."""
+    reference: str | None = REST
+    """What each group is set against: the rest, a group, or None for every other group."""
 
     @property
     def key(self) -> str | None:
@@ -38,12 +43,23 @@ class Design:
         return self.observations.keys.groupby or cast("str | None", self.observations.keys.pseudotime_key)
 
     @property
+    def pairs(self) -> list[tuple[int, int]]:
+        """The reference and the group of each contrast, unless groups are set against the rest."""
+        if self.observations.groups is None or self.reference == REST:
+            return []
+        codes = range(len(self.observations.groups.categories))
+        if (code := None if self.reference is None else reference_code(self.observations, self.reference)) is None:
+            return list(combinations(codes, 2))
+        return [(code, other) for other in codes if other != code]
+
+    @property
     def labels(self) -> list[str]:
         """The name of each contrast. Two groups make only one."""
         if self.observations.groups is None:
             return [self.key or VARIABLE]
         names = list(self.observations.groups.categories)
-        return [f"{names[1]} vs {names[0]}"] if len(names) == 2 else [f"{name} vs rest" for name in names]
+        pairs = self.pairs or [(0, 1)] * (len(names) == 2)
+        return [f"{names[b]} vs {names[a]}" for a, b in pairs] or [f"{name} vs rest" for name in names]
 
     @property
     def basis(self) -> np.ndarray:
@@ -54,39 +70,48 @@ class Design:
             return indicators(self.observations.groups.codes, len(self.observations.groups.categories))
         return np.empty((len(self.observations), 0))
 
-    def contrasts(self, depth: np.ndarray, n_null: int, rng: np.random.Generator) -> list[Contrast]:
-        """Return the columns of each contrast, for cells with `depth` calls."""
-        if self.observations.time is not None:
-            bases = [time_basis(self.observations.time)]
-        elif self.observations.groups is not None:
-            tested = range(len(self.observations.groups.categories))[-len(self.labels) :]
-            bases = [group_basis(self.observations.groups.codes == g) for g in tested]
+    def compared(self, number: int) -> np.ndarray:
+        """Return the cells of a contrast: those of its pair, or all."""
+        if self.observations.groups is None or not (pairs := self.pairs):
+            return np.arange(len(self.observations))
+        return np.flatnonzero(np.isin(self.observations.groups.codes, pairs[number]))
+
+    def contrast(self, number: int, depth: np.ndarray, n_null: int, rng: np.random.Generator) -> Contrast:
+        """Return the columns of a contrast over the cells that it has `compared`. All cells have `depth` calls."""
+        time, groups, labels, own = self.observations.time, self.observations.groups, self.labels, self.compared(number)
+        if time is not None:
+            basis = time_basis(time)
+        elif groups is not None:
+            tested = self.pairs[number][1] if self.pairs else len(groups.categories) - len(labels) + number
+            basis = group_basis(groups.codes[own] == tested)
         else:
-            return [variability(len(self.observations), n_null, rng)]
-        contrasts = [compare(*basis, self.cells, depth, n_null, rng) for basis in bases]
-        for label, contrast in zip(self.labels, contrasts, strict=True):
-            if len(contrast.spread) == 0:
-                raise ValueError(
-                    f"Among the cells that have calls, nothing is left of {label!r} to test. "
-                    "Leave out groups without calls with mask_obs, and covariates that repeat it."
-                )
-            if contrast.n_shuffles == 0:
-                raise ValueError(
-                    f"{label!r} cannot be told from a difference between donors or single cells: there are too few of "
-                    "them. Add more, or leave out sample_key to compare just these donors."
-                )
-        return contrasts
+            return variability(len(self.observations), n_null, rng)
+        contrast = compare(*basis, self.cells.among(own), depth[own], n_null, rng) if depth[own].any() else None
+        if contrast is None or len(contrast.spread) == 0:
+            raise ValueError(
+                f"Among the cells that have calls, nothing is left of {labels[number]!r} to test. "
+                "Leave out groups without calls with mask_obs, and covariates that repeat it."
+            )
+        if contrast.n_shuffles == 0:
+            raise ValueError(
+                f"{labels[number]!r} cannot be told from a difference between donors or single cells: there are too "
+                "few of them. Add more, or leave out sample_key to compare just these donors."
+            )
+        return contrast
 
 
-def make_design(adata: AnnData, observations: Observations, selected: np.ndarray) -> Design:
+def make_design(
+    adata: AnnData, observations: Observations, selected: np.ndarray, reference: str | None = REST
+) -> Design:
     """Return the design for the `selected` sites, or refuse one that cannot be scanned."""
     cells = cells_of(observations)
+    _check_reference(observations, reference)
     if adata.n_vars == 0:
         raise ValueError("The data has no sites.")
     sites = Sites.of(adata, selected)
     _refuse_regions(adata, sites)
     sites.refuse_repeats(adata)
-    return Design(observations, cells, sites, sites if selected.all() else Sites.of(adata, located(adata)))
+    return Design(observations, cells, sites, sites if selected.all() else Sites.of(adata, located(adata)), reference)
 
 
 def cells_of(observations: Observations) -> Cells:
@@ -121,6 +146,17 @@ def _refuse_regions(adata: AnnData, sites: Sites) -> None:
         raise ValueError(
             f"The features are about {width:,.0f} bases wide, so they are regions, and a scan needs sites. "
             "Read the files without regions, or test these regions with tl.mist."
+        )
+
+
+def _check_reference(observations: Observations, reference: str | None) -> None:
+    n_groups = 0 if observations.groups is None else len(observations.groups.categories)
+    if reference is not None:
+        reference_code(observations, reference)
+    elif comb(n_groups, 2) > MAX_GROUPS:
+        raise ValueError(
+            f"{n_groups} groups make {comb(n_groups, 2):,} pairs, and a scan takes {MAX_GROUPS} contrasts. "
+            "Name one group as the reference, or choose some with mask_obs."
         )
 
 

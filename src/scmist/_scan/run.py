@@ -4,14 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from .._core.access import Data
 from .._core.counts import Block, Source, open_source
 from .._core.files import StrPath
+from .._core.folds import Folds
 from .._core.log import logger, silenced
+from .._core.matrices import MemoryMatrix
 from .._core.observations import Observations
 from .._core.runner import Runner
 from .._genome.sites import Sites
@@ -24,6 +28,7 @@ from .model.noise import cell_weights
 from .model.residuals import Calls
 from .model.settings import MAX_PERMUTATIONS, MAX_SITES, Settings
 from .model.stretch import FOUND, Plan, scan_stretch
+from .searches import Search, plan_searches
 from .stored import Scan, StoredScan
 
 BLOCK_ENTRIES = 2**24
@@ -37,6 +42,7 @@ SAMPLE_SHARE, LARGE_SAMPLE = 0.02, 2**22
 NULL_WORK, OVERHEAD = 2**26, 10
 """Small data gets as many shuffles as make this many calls, where a site or a cell costs as much as so many calls."""
 MIN_THOROUGH = 3
+REGIONS_PER_BLOCK = 256
 
 
 @dataclass(frozen=True)
@@ -65,8 +71,8 @@ class CallBlock:
         return Calls(position, pointers, total.indices.astype(np.uint32), level), sites
 
 
-def run_scan(source: Source, design: Design, settings: Settings, runner: Runner) -> Scan:
-    """Scan the sites of a design."""
+def run_scan(source: Source, design: Design, settings: Settings, runner: Runner, folds: Folds | None = None) -> Scan:
+    """Scan the sites of a design, each chromosome against the times or labels of its fold."""
     n_cells, n_sites = len(design.observations), len(design.sites.columns)
     sample, calls_per_site = _sample(source, design.genome, runner)
     # What sets cells apart in one locus is its signal, and neither their level nor their noise.
@@ -80,18 +86,57 @@ def run_scan(source: Source, design: Design, settings: Settings, runner: Runner)
     work = len(design.labels) * (n_sites * calls_per_site + (n_sites + n_cells) * OVERHEAD)
     n_thorough = settings.n_permutations or _affordable(work)
     n_null = settings.n_permutations or max(n_thorough, N_NULL)
-    contrasts = design.contrasts(background.depth, n_null, np.random.default_rng(settings.seed))
+    folds = folds or Folds.plain(design.observations, 0)
+    contrasts, searches = plan_searches(
+        design, folds, Plan(settings, design.cells, background, weight, [], n_thorough), n_null
+    )
     _warn_of_few_nulls(design, contrasts, n_null)
-    plan = Plan(settings, design.cells, background, weight, contrasts, n_thorough)
 
-    width = int(np.clip(BLOCK_ENTRIES // n_cells, MIN_WIDTH, MAX_WIDTH))
-    cores = [(first, first + width) for first in range(0, n_sites, width)]
-    blocks = [(CallBlock.of(source, design.sites, a - MAX_SITES, b + MAX_SITES), a, b) for a, b in cores]
-    found = np.concatenate(list(runner.map(_scan_block, blocks, plan, description="Scanning")))
+    blocks = [
+        (CallBlock.of(replace(source, rows=search.rows), design.sites, a - MAX_SITES, b + MAX_SITES), a, b, number)
+        for fold, a, b in _cores(design.sites, folds, int(np.clip(BLOCK_ENTRIES // n_cells, MIN_WIDTH, MAX_WIDTH)))
+        for number, search in enumerate(searches)
+        if search.fold == fold
+    ]
+    found = np.concatenate([np.empty(0, FOUND), *runner.map(_scan_block, blocks, searches, description="Scanning")])
 
     tests = [_test(found[found["contrast"] == c], contrast) for c, contrast in enumerate(contrasts)]
     regions, pvalue, qvalue = map(np.concatenate, zip(*tests, strict=True))
-    return Scan(regions, pvalue, qvalue, plan, residuals)
+    return Scan(
+        regions, pvalue, qvalue, Plan(settings, design.cells, background, weight, contrasts, n_thorough), residuals
+    )
+
+
+def _cores(sites: Sites, folds: Folds, width: int) -> list[tuple[int, int, int]]:
+    """Cut the sites into blocks, each of one fold. Return its fold, its first site and its stop."""
+    fold = folds.of_feature[sites.columns[sites.edges[:-1]]] if folds.inferred else np.zeros(1, int)
+    changes = np.flatnonzero(np.diff(fold, prepend=-1))
+    edges = [*sites.edges[changes], len(sites.columns)]
+    return [
+        (k, first, min(first + width, stop))
+        for k, (start, stop) in zip(fold[changes], pairwise(edges), strict=True)
+        for first in range(start, stop, width)
+    ]
+
+
+def region_counts(source: Source, sites: Sites, regions: np.ndarray, runner: Runner) -> Source:
+    """Return the counts of the source's cells over some regions that were `FOUND`, with a feature for each."""
+    order = np.argsort(regions["first"], kind="stable")
+    items = []
+    for part in np.array_split(regions[order], -(-len(order) // REGIONS_PER_BLOCK)):
+        spans = np.concatenate([np.arange(first, stop) for first, stop in part[["first", "stop"]]])
+        inside, member = np.unique(spans, return_inverse=True)
+        pointers = np.append(0, np.cumsum(part["stop"] - part["first"]))
+        items.append(
+            (source.block(sites.columns[inside]), sparse.csr_array((np.ones(len(spans), int), member, pointers)))
+        )
+    layers = zip(*runner.map(_count_block, items, description="Counting"), strict=True)
+    matrices = tuple(MemoryMatrix(sparse.vstack(parts, format="csr")[order.argsort()].T) for parts in layers)
+    return Source(matrices, source.names, np.arange(len(source.rows)))
+
+
+def _count_block(item: tuple[Block, sparse.csr_array]) -> list[sparse.csr_array]:
+    return [item[1] @ counts for counts in item[0].sparse_counts()]
 
 
 def _test(found: np.ndarray, contrast: Contrast) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -146,13 +191,14 @@ def _sample(source: Source, sites: Sites, runner: Runner) -> tuple[list[Calls], 
         width = int(width * min(1.2 * wanted / max(n_calls, 1), 256))
 
 
-def _scan_block(block: tuple[CallBlock, int, int], plan: Plan) -> np.ndarray:
+def _scan_block(block: tuple[CallBlock, int, int, int], searches: list[Search]) -> np.ndarray:
     """Return what is found in a stretch and reaches into its core."""
-    padded, first, stop = block
+    padded, first, stop, number = block
     calls, sites = padded.read()
     if len(sites) == 0:
         return np.empty(0, FOUND)
-    found = scan_stretch(calls, plan)
+    found = scan_stretch(calls, searches[number].plan)
+    found["contrast"] = searches[number].numbers[found["contrast"]]
     found["first"], found["stop"] = sites[found["first"]], sites[found["stop"] - 1] + 1
     return found[(found["stop"] > first) & (found["first"] < stop)]
 
@@ -173,7 +219,7 @@ class ScanAgain:
         self.scan = StoredScan.of(data, modality, key)
         self.observations = self.scan.observations(data, modality)
         self.tested = list(filter(None, [self.observations.keys.groupby]))
-        self.true = make_design(self.scan.adata, self.observations, self.scan.selected())
+        self.true = make_design(self.scan.adata, self.observations, self.scan.selected(), self.scan.reference)
         if self.true.key is None:
             raise ValueError(f"The scan under {key!r} is for variable regions, and has no labels or time to shuffle.")
 

@@ -12,6 +12,7 @@ from anndata import AnnData
 from .._core.access import Data
 from .._core.log import logger
 from .._core.observations import Keys, Observations
+from .._core.reference import REST
 from .._core.results import Result, claim_slots, write_result
 from .._genome.sites import located
 from .._genome.stored import StoredRegions, best_first
@@ -39,7 +40,7 @@ def claim(adata: AnnData, key: str, design: Design) -> None:
     claim_slots(adata, key, TOOL, obs=["shift", "status", "weight", *_compared(design.observations)], var=["selected"])
 
 
-def region_table(adata: AnnData, design: Design, scan: Scan) -> pd.DataFrame:
+def region_table(adata: AnnData, design: Design, scan: Scan, specific: np.ndarray | None) -> pd.DataFrame:
     """Return the regions, best first."""
     regions, sites = scan.regions, design.sites
     table = pd.DataFrame(
@@ -57,18 +58,20 @@ def region_table(adata: AnnData, design: Design, scan: Scan) -> pd.DataFrame:
             "qvalue": scan.qvalue,
         }
     )
-    return best_first(table)
+    return best_first(table if specific is None else table.assign(specific=specific))
 
 
 def write_scan(
-    adata: AnnData, key: str, design: Design, scan: Scan, table: pd.DataFrame, layers: dict[str, str]
+    adata: AnnData, key: str, design: Design, scan: Scan, table: pd.DataFrame, notes: dict[str, Any]
 ) -> None:
-    """Store a scan of the counts in `layers`."""
+    """Store a scan, with some further `notes` in its record."""
     observations, plan = design.observations, scan.plan
-    record = observations.as_record() | layers
+    record = observations.as_record() | notes
     record |= {
         "groups": None if observations.groups is None else list(observations.groups.categories),
         "contrasts": design.labels,
+        "reference": None if design.reference is None else str(design.reference),
+        "every_pair": design.reference is None,
         "signed": design.key is not None,
         "settings": {name: value for name, value in asdict(plan.settings).items() if value is not None},
         "n_permutations": [contrast.n_shuffles for contrast in plan.contrasts],
@@ -95,6 +98,11 @@ class StoredScan(StoredRegions):
     """A stored result of `tl.scan`."""
 
     TOOLS = (TOOL,)
+
+    @property
+    def reference(self) -> str | None:
+        """What each group was set against, as in `Design`."""
+        return None if self.record.get("every_pair") else self.record.get("reference", REST)
 
     def cells(self) -> pd.DataFrame:
         """Return the ``pseudotime`` or ``group`` of the scanned cells that are still there, by their positions."""

@@ -33,16 +33,20 @@ class Levels(NamedTuple):
         return cls(level, (total > 0) / level_variance(1 / calls, np.float32(rho)))
 
 
-def overdispersion(n_cells: np.ndarray, mean: np.ndarray, variance: np.ndarray, inverse_depth: np.ndarray) -> float:
-    """Estimate the beta-binomial ρ that features share, from each one's moments over its observed cells.
+def usual_noise(
+    n_cells: np.ndarray, mean: np.ndarray, variance: np.ndarray, inverse_depth: np.ndarray
+) -> tuple[float, float]:
+    """Estimate the ρ and the dispersion φ that features share, from each one's moments over its observed cells.
 
-    A level from n calls has variance ``m (1 - m) (ρ + (1 - ρ) / n)``; `inverse_depth` is the mean of ``1 / n``.
+    A level from n calls has variance ``φ m (1 - m) (ρ + (1 - ρ) / n)``; `inverse_depth` is the mean of ``1 / n``.
+    For counts φ is about 1. Levels without counts are taken for single calls, and their φ is smaller.
     """
-    spread = mean * (1 - mean) + variance / n_cells
-    room = (n_cells - 1) @ (spread * (1 - inverse_depth))
-    if room <= 0:
-        return 1.0
-    return float(np.clip((n_cells - 1) @ (variance - spread * inverse_depth) / room, 1e-4, 1))
+    spread = (n_cells - 1) * (mean * (1 - mean) + variance / n_cells)
+    if not spread.any():
+        return 1.0, 1.0
+    squares, room = (n_cells - 1) @ variance, spread @ (1 - inverse_depth)
+    rho = float(np.clip((squares - spread @ inverse_depth) / room, 1e-4, 1)) if room > 0 else 1.0
+    return rho, float(squares / (spread @ level_variance(inverse_depth, rho)))
 
 
 def fitted_levels(block: Levels, shift: np.ndarray) -> np.ndarray:
@@ -61,14 +65,18 @@ def fitted_levels(block: Levels, shift: np.ndarray) -> np.ndarray:
     return fitted
 
 
-def cell_shifts(sweep: Callable[..., Iterable[np.ndarray]], n_cells: int) -> np.ndarray:
-    """Return each cell's level in logits. ``sweep(function, shift)`` yields the function of each block of `Levels`."""
+def cell_shifts(sweep: Callable[..., Iterable[np.ndarray]], n_cells: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return each cell's level in logits, and the information on it.
+
+    ``sweep(function, shift)`` yields the function of each block of `Levels`.
+    """
+    sums = np.zeros((2, n_cells))
 
     def evaluate(shifts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        gradient, information = sum(sweep(_shift_terms, shifts[:, 0]), np.zeros((2, n_cells)))
-        return gradient[:, None], information[:, None, None]
+        sums[:] = sum(sweep(_shift_terms, shifts[:, 0]))
+        return sums[0, :, None], sums[1, :, None, None]
 
-    return fit_shifts(evaluate, np.eye(1) / SHIFT_SD**2, np.ones(n_cells), TOLERANCE)[0][:, 0]
+    return fit_shifts(evaluate, np.eye(1) / SHIFT_SD**2, np.ones(n_cells), TOLERANCE)[0][:, 0], sums[1]
 
 
 def _shift_terms(block: Levels, shift: np.ndarray) -> np.ndarray:

@@ -14,6 +14,7 @@ from .._mist.stored import MistFit
 from ._bins import binned_cells
 from ._dm_table import dm_table
 from ._findings import Findings, find_tests
+from ._marker_table import best_of_each
 from ._observed import observed_levels
 from ._sample_levels import sample_levels
 from ._tidy import check_rows
@@ -40,7 +41,7 @@ def heatmap(
         :func:`scmist.tl.scan`.
     features
         Features, by name or gene symbol. Or rows of :func:`dm_table`, :func:`dmc_table` or :func:`dmr_table`.
-        By default, the `n_features` that rank first.
+        By default, the `n_features` that rank first, which a scan of several groups shares out among them.
     contrast
         The contrast to rank by, such as ``"case vs control"``. By default, any.
     n_features
@@ -68,6 +69,7 @@ def heatmap(
     if tool != "mist":
         chosen: dict[str, Any] = {"contrast": contrast, "n_features": n_features, "gene_symbols": gene_symbols}
         findings = Findings.of(adata, modality, key, tool)
+        features = top_of_every_contrast(findings, contrast, n_features) if features is None else features
         return sample_levels(adata, modality, findings, features, n_bins=n_bins, values=values, **chosen).levels
     fit, values = MistFit.of(adata, modality, key), values or "fitted"
     check_choice("values", values, ("fitted", "observed", *["relative"] * fit.relative))
@@ -89,3 +91,12 @@ def heatmap(
         matrix = fit.covered_curves(positions, columns.unique("pseudotime").to_numpy(), entry)
     table = pd.DataFrame(matrix.reshape(len(positions), -1), fit.adata.var_names[positions].rename("feature"), columns)
     return table.sub(table.mean(axis=1), axis=0) if values == "relative" else table
+
+
+def top_of_every_contrast(findings: Findings, contrast: str | None, n_features: int) -> pd.DataFrame | None:
+    """Return the best few regions of each group of a scan, where the largest groups would take all places. Else None."""
+    if findings.regions is not findings.fit or contrast is not None or len(findings.fit.contrasts) == 1:
+        return None
+    assert findings.regions is not None
+    table, n_each = findings.regions.ranked(), check_integer("n_features", n_features, 1) // len(findings.fit.contrasts)
+    return None if table.empty else best_of_each(table, "contrast", max(n_each, 1), ["chrom", "start", "end"])

@@ -15,6 +15,7 @@ from .._core.checks import check_fraction
 from .._core.design import as_keys
 from ..get._composition import summary_by_bin
 from ..get._findings import Findings, find_tests
+from ..get._heatmap import top_of_every_contrast
 from ..get._info import Info
 from ..get._sample_levels import sample_levels
 from ._matrix import Footer, Rows, draw_matrix
@@ -47,7 +48,7 @@ def heatmap(
     For mist, rows are gains, losses, peaks and dips, each by time of change. A lineage's panel begins with the trunk,
     and the lineage that departs is named beside the rows.
     A cohort's samples are ordered by group, or by the tested number. A scan's cells are pooled into bins;
-    for variable regions, cells with like levels share one.
+    for variable regions, cells with like levels share one. Each of its groups has its best few regions.
 
     Parameters
     ----------
@@ -87,6 +88,7 @@ def heatmap(
         columns, relative = _along_time(fit), fit.relative
     else:
         findings = Findings.of(adata, modality, key, tool)
+        features = top_of_every_contrast(findings, contrast, n_features) if features is None else features
         found = sample_levels(adata, modality, findings, features, gene_symbols=gene_symbols, **chosen)
         matrix, qvalue, unit, relative = found.levels, found.tests["qvalue"], findings.unit, findings.relative
         strips = {
@@ -94,6 +96,8 @@ def heatmap(
             for name in as_keys(annotations)
         }
         pairs, kinds = zip(*findings.labels(found.tests, gene_symbols), strict=True), []
+        if tool == "scan" and len(findings.fit.contrasts) > 1:
+            kinds = [name.removesuffix(" vs rest") for name in found.tests["contrast"]]
         labels = [_with_gene(name, gene) for name, gene in pairs]
         columns = _by_sample(matrix.columns, len(found.rows), pooled=tool == "scan")
     colors: dict[str, dict[str, str]] = {}

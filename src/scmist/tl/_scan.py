@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,19 +11,25 @@ import pandas as pd
 
 from .._core.access import Data, Mask, mask_of, modality_of
 from .._core.checks import Seed, check_integer, storable_seed
-from .._core.counts import METHYLATED, TOTAL, open_source
+from .._core.counts import METHYLATED, TOTAL, Source, open_source
 from .._core.design import as_keys
 from .._core.docs import shared_arguments
 from .._core.files import StrPath
+from .._core.folds import Folds
 from .._core.observations import Keys, Observations, warn_of_clusters
+from .._core.reference import REST
 from .._core.runner import Runner
+from .._embedding.held_out import InferredFrom, held_out
 from .._genome.annotation import overlapping_names
 from .._genome.coordinates import MAX_POSITION
 from .._genome.sites import refuse_other_genome
-from .._scan.design import make_design
+from .._markers.model.compare import SIGNIFICANT, are_specific
+from .._markers.model.groups import Cells
+from .._markers.run import specific_pvalues
+from .._scan.design import Design, make_design
 from .._scan.model.settings import MAX_PERMUTATIONS, MAX_SITES, Settings
-from .._scan.run import run_scan
-from .._scan.stored import claim, region_table, write_scan
+from .._scan.run import region_counts, run_scan
+from .._scan.stored import Scan, claim, region_table, write_scan
 from .._stats.residuals import design_effects
 from ..io import read_regions
 
@@ -36,9 +43,11 @@ def scan(
     pseudotime_key: str | None = None,
     *,
     groupby: str | None = None,
+    reference: str | None = REST,
     covariates: str | Sequence[str] | None = None,
     sample_key: str | None = None,
     adjust_global: bool = Settings.adjust_global,
+    inferred_from: InferredFrom = None,
     annotation: StrPath | pd.DataFrame | None = None,
     min_sites: int = Settings.min_sites,
     max_gap: int = Settings.max_gap,
@@ -59,8 +68,8 @@ def scan(
 ) -> Data | None:
     """Find the regions in which single cells differ, with no annotation.
 
-    With `pseudotime_key`, regions change along it. With `groupby`, they differ between one group and the rest. With
-    neither, they vary between cells, and make features for :func:`scmist.pp.pca`. The q-values come from the same
+    With `pseudotime_key`, regions change along it. With `groupby`, they differ between one group and the rest or another.
+    With neither, they vary between cells, and make features for :func:`scmist.pp.pca`. The q-values come from the same
     search in shuffled cells, so they allow for the search. See :doc:`/scan` for the method.
 
     Parameters
@@ -72,6 +81,9 @@ def scan(
         left out.
     groupby
         The column of `obs` that holds cell types or conditions. Cells without a label are left out.
+    reference
+        What each group is compared with: ``"rest"``, which also says whether each region is ``specific``; a group;
+        or None for every pair of groups, of which there may be 20.
     covariates
         Columns of `obs` to allow for, such as the plate.
     sample_key
@@ -80,6 +92,11 @@ def scan(
     adjust_global
         Whether to measure change beyond each cell's genome-wide level. Without, a genome-wide wave is found everywhere.
         Data of one locus cannot show a wave, so change there is absolute.
+    inferred_from
+        Where the pseudotime or the groups came from, if from this methylation: the object that :func:`scmist.pp.pca`
+        embedded, such as these cells over variable regions, or True for this one. Each chromosome is then tested
+        against what the others say of the cells. By default, that is done only if scanpy's records trace the column to
+        this object's own embedding. False never does it. See :doc:`/inferred`.
     annotation
         Features, such as genes, to name beside the regions that they overlap: anything that
         :func:`scmist.io.read_regions` takes or returns.
@@ -135,22 +152,47 @@ def scan(
     met, runner = modality_of(adata, modality), Runner(n_jobs, client, progress)
     keys = Keys(pseudotime_key, groupby, sample_key=sample_key, covariates=as_keys(covariates))
     observations = Observations.of(adata, modality, keys, mask_obs)
-    design = make_design(met, observations, mask_of(adata, modality, mask_var, "var"))
+    selected = mask_of(adata, modality, mask_var, "var")
+    design = make_design(met, observations, selected, reference)
     claim(met, key_added, design)
     features = None if annotation is None else read_regions(annotation)
     if features is not None:
         refuse_other_genome(design.sites, features, "the annotation")
 
     layers: dict[str, Any] = {"methylated_layer": methylated_layer, "total_layer": total_layer}
+    folds = held_out(adata, modality, observations, selected, inferred_from, layers, runner, scratch)
     with open_source(met, observations.rows, runner, **layers, scratch=scratch, in_order=True) as source:
-        result = run_scan(source, design, settings, runner)
+        result = run_scan(source, design, settings, runner, folds)
+        specific = _specific(source, design, result, folds, runner)
     if (residuals := result.residuals) is not None:
         known = np.column_stack([np.ones(len(observations)), design.basis, design.cells.covariates])
         warn_of_clusters(met, observations, lambda labelings: design_effects(residuals, known, labelings))
-    table = region_table(met, design, result)
+    table = region_table(met, design, result, specific)
     if features is not None:
         table["features"] = pd.Categorical(overlapping_names(table, features))
 
     adata = adata.copy() if copy else adata
-    write_scan(modality_of(adata, modality), key_added, design, result, table, layers)
+    write_scan(modality_of(adata, modality), key_added, design, result, table, layers | folds.as_record())
     return adata if copy else None
+
+
+def _specific(source: Source, design: Design, scan: Scan, folds: Folds, runner: Runner) -> np.ndarray | None:
+    """Return whether each region's group differs one way from each other group, by the test of `tl.markers`."""
+    if design.observations.groups is None or design.pairs:
+        return None
+    is_called = scan.qvalue <= SIGNIFICANT
+    if len(design.labels) == 1 or not is_called.any():
+        return is_called
+    called, plan, pvalue = scan.regions[is_called], scan.plan, np.ones(len(is_called))
+    cells = Cells(
+        group=design.observations.groups.codes,
+        n_groups=len(design.labels),
+        donor=design.observations.donor_codes,
+        covariates=design.cells.covariates,
+        shift=plan.background.shift,
+        weight=plan.cell_weight,
+    )
+    folds = replace(folds, of_feature=folds.of_feature[design.sites.columns[called["first"]]])
+    counts = region_counts(source, design.sites, called, runner)
+    pvalue[is_called] = specific_pvalues(counts, cells, called["contrast"], called["difference"], folds, runner)
+    return are_specific(scan.pvalue, scan.qvalue, pvalue)

@@ -1,4 +1,8 @@
-"""Fit the components that stand above the noise, and fill up with faint ones."""
+"""Fit the components that stand above the noise, and fill up with faint ones.
+
+Together, the components of noise vary as much as the error of one real score, which blurs no neighbours. With none at
+all, the graph of a trajectory is so thin a chain that scanpy's DPT loses its first diffusion component.
+"""
 
 from dataclasses import dataclass
 
@@ -7,13 +11,6 @@ import numpy as np
 from .factors import Factors, fit_factors
 from .residuals import Nuisance, Residuals, Sweep
 from .spectrum import spectrum
-
-FAINT = 1.0
-"""Together, the components of noise vary this many times as much as the error of one real score.
-
-That blurs no neighbours. With none at all, the graph of a trajectory is so thin a chain that scanpy's DPT drops its first
-diffusion component, and Leiden cuts up large types.
-"""
 
 
 @dataclass(frozen=True)
@@ -36,7 +33,7 @@ def embed(
     loadings, triangle = np.linalg.qr(np.hstack([factors.loadings, slopes]))
     loadings = loadings[:, n_factors:] * np.where(np.diag(triangle)[n_factors:] < 0, -1, 1)
     error = min(np.median(factors.error, axis=0).mean(), factors.scores[:, -1].var())
-    scores = noise * np.sqrt(shape[0] * FAINT * error / max(noise.shape[1], 1))
+    scores = noise * np.sqrt(shape[0] * error / max(noise.shape[1], 1))
     return Embedding(
         np.hstack([factors.scores, scores]), np.hstack([factors.loadings, loadings]), factors.error, n_signal
     )

@@ -26,6 +26,13 @@ class Cells(NamedTuple):
     donor: np.ndarray
     """Numbers from 0, and all 0 without donors."""
 
+    def among(self, chosen: np.ndarray) -> "Cells":
+        """Return some of the cells, in their order."""
+        if len(chosen) == len(self.donor):
+            return self
+        covariates = self.covariates[chosen]
+        return Cells(covariates - covariates.mean(axis=0), np.unique(self.donor[chosen], return_inverse=True)[1])
+
 
 class Contrast(NamedTuple):
     """Regressors whose coefficients have a standard normal prior."""
@@ -43,6 +50,11 @@ class Contrast(NamedTuple):
     def n_reversals(self) -> int:
         """The last designs. Unlike shuffles, they keep the donors' own trends."""
         return self.columns.shape[2] - 1 - self.n_shuffles
+
+    def with_nulls(self, n_shuffles: int, n_reversals: int) -> "Contrast":
+        """Keep only so many shuffles and reversals."""
+        kept = np.r_[: 1 + n_shuffles, 1 + self.n_shuffles + np.arange(n_reversals)]
+        return self._replace(columns=self.columns.take(kept, axis=2), n_shuffles=n_shuffles)
 
 
 def time_basis(time: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

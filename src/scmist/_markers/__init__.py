@@ -1,0 +1,1 @@
+"""Features that mark groups of cells. Start at `model/compare.py`."""
