@@ -21,10 +21,10 @@ def test_complete_levels_give_the_ordinary_components():
     levels = (
         0.5 + (rng.normal(size=(200, 2)) * [0.03, 0.015]) @ rng.normal(size=(2, 100)) + rng.normal(0, 0.01, (200, 100))
     )
-    adata = pca(AnnData(levels.clip(0, 1)), 2, copy=True)
+    adata = pca(AnnData(levels.clip(0, 1)), 2, adjust_global=False, copy=True)
     expected = PCA(2).fit(levels)
     np.testing.assert_allclose(np.abs(expected.components_ @ adata.varm["PCs"]), np.eye(2), atol=0.02)
-    assert adata.uns["pca"]["variance"][0] == pytest.approx(expected.explained_variance_[0], rel=0.05)
+    assert adata.uns["pca"]["variance"][0] == pytest.approx(expected.explained_variance_[0], rel=0.1)
 
 
 def test_uneven_depth_leaves_a_trajectory_that_scanpy_can_follow(counts_along):

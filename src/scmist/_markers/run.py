@@ -157,12 +157,12 @@ def run_markers(
 def specific_pvalues(
     source: Source, cells: Cells, group: np.ndarray, sign: np.ndarray, folds: Folds, runner: Runner
 ) -> np.ndarray:
-    """Test whether each feature's `group` differs from each other group, in the direction of its `sign`."""
+    """Test whether each feature's `group` differs from each other group, in the direction of its `sign`. NaN if it cannot."""
     columns = np.arange(len(group))
     surveyed = survey_noise(source, np.random.default_rng(0).permutation(columns), cells, runner)[0]
     results = run_markers(source, columns, surveyed, Question(None, MIN_CELLS), folds, runner)
     agrees = results["difference"][columns, group] * sign > 0
-    return np.where(agrees, np.nan_to_num(results["specific_pvalue"][columns, group], nan=1), 1)
+    return np.where(agrees, results["specific_pvalue"][columns, group], np.nan)
 
 
 def _run_block(

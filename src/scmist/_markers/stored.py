@@ -29,7 +29,7 @@ def as_result(
     groups, n_groups = observations.groups, results["pvalue"].shape[1]
     assert groups is not None
     qvalue = qvalues(results["pvalue"].ravel())
-    specific = are_specific(results["pvalue"].ravel(), qvalue, results["specific_pvalue"].ravel())
+    specific = are_specific(qvalue, results["specific_pvalue"].ravel())
     arrays = results | {"qvalue": qvalue.reshape(-1, n_groups), "specific": specific.reshape(-1, n_groups)}
     arrays["n_cells"] = np.nan_to_num(results["n_cells"]).astype(np.int32)
     obs = {"group": observations.as_labels(groups.codes, groups.categories)} | observations.as_slots(

@@ -21,7 +21,7 @@ def doublets(
     adata: Data,
     *,
     expected_rate: float = 0.05,
-    threshold: float = 0.5,
+    threshold: float = 0.2,
     covariates: str | Sequence[str] | None = None,
     modality: str | None = None,
     mask_var: Mask = None,
@@ -55,7 +55,7 @@ def doublets(
     The copy if `copy` is True, and otherwise None. No cell is removed.
 
     ``obs["doublet_score"]``
-        The estimated share of doublets among cells like this one.
+        The estimated share of doublets around the cell in the embedding.
     ``obs["predicted_doublet"]``
         Whether that is above `threshold`.
 

@@ -195,4 +195,4 @@ def _specific(source: Source, design: Design, scan: Scan, folds: Folds, runner: 
     folds = replace(folds, of_feature=folds.of_feature[design.sites.columns[called["first"]]])
     counts = region_counts(source, design.sites, called, runner)
     pvalue[is_called] = specific_pvalues(counts, cells, called["contrast"], called["difference"], folds, runner)
-    return are_specific(scan.pvalue, scan.qvalue, pvalue)
+    return are_specific(scan.qvalue, pvalue)

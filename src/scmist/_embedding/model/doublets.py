@@ -13,7 +13,7 @@ PAIRS_PER_CELL = 4
 
 
 def doublet_scores(embedding: Embedding, calls: np.ndarray, rate: float, rng: np.random.Generator) -> np.ndarray:
-    """Return each cell's probability of being a doublet, if the share `rate` of all are."""
+    """Return each cell's share of doublets among its neighbours, if they are the share `rate` of all."""
     n_cells, k = len(calls), embedding.n_signal
     if k == 0:
         return np.full(n_cells, rate)
@@ -27,7 +27,8 @@ def doublet_scores(embedding: Embedding, calls: np.ndarray, rate: float, rng: np
     pairs = share * scores[one] + (1 - share) * scores[other] + rng.normal(0, np.sqrt(lost))
 
     n_neighbours = round(np.sqrt(n_cells) / 2 * (1 + PAIRS_PER_CELL))
-    both = np.vstack([scores, pairs]) / np.sqrt(np.median(error, axis=0) + 1e-300)
+    # Weak components are mostly noise, and many of them would blur the neighbours.
+    both = np.vstack([scores, pairs]) * embedding.scores[:, :k].std(axis=0)
     nearest = NearestNeighbors(n_neighbors=n_neighbours + 1).fit(both).kneighbors(both[:n_cells], return_distance=False)
     n_pairs = (nearest >= n_cells).sum(axis=1)
     # Observed cells are a mixture that holds the doublets, so this ratio of densities is their share.

@@ -13,7 +13,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtr, softmax
+from scipy.special import softmax
 
 from ..._stats.multiplicity import qvalues, two_sided
 from ..._stats.score_test import mixture_score, normal_score, without_skew
@@ -97,20 +97,22 @@ def against_reference(groups: Groups, question: Question) -> Comparison:
 
 
 def compare(groups: Groups, question: Question) -> dict[str, np.ndarray]:
-    """Return (features, groups) results. ``specific_pvalue`` is one-sided, in the direction of ``difference``."""
+    """Return (features, groups) results. Only the highest and the lowest group have a ``specific_pvalue``."""
     sums, prior, rows = groups.sums, question.donor_prior, np.arange(len(groups.df))
     difference, z = against_reference(groups, question).test(prior, question.donor_freedom)
     height = difference * (1 - sums.weight / np.maximum(sums.weight.sum(axis=1, keepdims=True), 1e-9))
     if question.reference is not None:
         height, z[:, question.reference] = difference.copy(), np.nan
-    specific = np.ones(z.shape)
+    specific = np.full(z.shape, np.nan)
     for sign in (1, -1):
         best = np.nan_to_num(sign * height, nan=-np.inf).argmax(axis=1)
         pairs = Comparison.of(sums.take(np.tile(best[:, None], z.shape[1])), sums, groups, question.min_cells)
         each = sign * pairs.test(None if prior is None else prior[best, None], question.donor_freedom)[1]
         each[rows, best] = np.nan
         goes_this_way = sign * difference[rows, best] > 0
-        specific[rows[goes_this_way], best[goes_this_way]] = ndtr(-np.fmin.reduce(each[goes_this_way], axis=1))
+        specific[rows[goes_this_way], best[goes_this_way]] = two_sided(
+            np.fmin.reduce(each[goes_this_way], axis=1).clip(0)
+        )
     level = np.where(sums.n_cells > 0, sums.level, np.nan)
     is_constant = ~(np.fmax.reduce(level, axis=1) > 1e-6) | ~(np.fmin.reduce(level, axis=1) < 1 - 1e-6)
     z[is_constant] = np.nan
@@ -124,6 +126,6 @@ def compare(groups: Groups, question: Question) -> dict[str, np.ndarray]:
     }
 
 
-def are_specific(pvalue: np.ndarray, qvalue: np.ndarray, specific_pvalue: np.ndarray) -> np.ndarray:
+def are_specific(qvalue: np.ndarray, specific_pvalue: np.ndarray) -> np.ndarray:
     """Return which significant markers are specific too, at a false discovery rate of 5% among those. NaN is no test."""
-    return (qvalue <= SIGNIFICANT) & (qvalues(np.maximum(pvalue, specific_pvalue)) <= SIGNIFICANT)
+    return qvalues(np.where(qvalue <= SIGNIFICANT, specific_pvalue, np.nan)) <= SIGNIFICANT

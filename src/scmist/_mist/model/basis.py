@@ -76,6 +76,10 @@ class Basis(ABC):
     def pulses(self, time: np.ndarray) -> np.ndarray:
         """Return brief shapes of change (columns), which a test tries one at a time."""
 
+    def pace(self, covered: float) -> tuple[np.ndarray, np.ndarray]:
+        """Return some times, and each on the clock by which a curve's steepness is judged. Cells span `covered` of time."""
+        return np.array([0.0, 1.0]), np.array([0.0, 1.0])
+
     @abstractmethod
     def as_record(self) -> dict[str, Any]:
         """Return what `basis_from` needs."""
@@ -144,6 +148,11 @@ class Spline(Basis):
         """Return B-splines on twice as many knots. For a time course, return one for each time point."""
         finer = np.interp(np.arange(2 * len(self.knots) - 1) / 2, np.arange(len(self.knots)), self.knots)
         return Spline(finer if self.degree > 1 else self.knots, self.degree)(time)
+
+    def pace(self, covered: float) -> tuple[np.ndarray, np.ndarray]:
+        """Count each step between knots nearly in full where cells crowd, or any wobble of the curve there would be its steepest."""
+        times = np.r_[-1, self.knots, 2]
+        return times, np.cumsum(np.r_[-1, np.maximum(np.diff(times), covered / (N_SPLINES - 1))])
 
     def as_record(self) -> dict[str, Any]:
         return {"name": "spline", "degree": self.degree, "knots": self.knots, "strays": np.array(self.strays)}

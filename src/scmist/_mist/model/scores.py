@@ -10,7 +10,7 @@ import numpy as np
 
 from ..._core.jit import kernel
 from .basis import Basis
-from .coverage import even_grid, inside, intersection, trapezoid_weights
+from .coverage import WINDOW, even_grid, inside, intersection, trapezoid_weights
 from .families import Family
 
 METRICS = ("squared", "absolute")
@@ -32,6 +32,8 @@ class Grid:
     time: np.ndarray
     design: np.ndarray
     weights: np.ndarray
+    steps: np.ndarray
+    """The length of each step, for a curve's slope. It is more than the time between its ends where cells crowd."""
 
     def weights_within(self, spans: np.ndarray) -> np.ndarray:
         """Return each feature's weights: 0 beyond its (groups, 2) spans, and NaN if that leaves nothing."""
@@ -42,7 +44,7 @@ class Grid:
 
     def per_time(self, weights: np.ndarray) -> np.ndarray:
         """Return what turns each step of a curve into a slope, or 0 where either end has no weight."""
-        return (weights[:, 1:] > 0) * (weights[:, :-1] > 0) / np.diff(self.time)
+        return (weights[:, 1:] > 0) * (weights[:, :-1] > 0) / self.steps
 
 
 @dataclass(frozen=True)
@@ -68,12 +70,20 @@ class Axis:
         return intersection(*(self.covered[group] for group in groups))
 
     def _grid(self, groups: Sequence[int], n_nodes: int) -> Grid:
-        if self.points is None:
-            time, weights = even_grid(self.common(groups), n_nodes)
-        else:
-            time = self.points[inside(self.points, self.common(groups), 0)]
-            weights = trapezoid_weights(time)
-        return Grid(time, self.basis(time), weights)
+        common = self.common(groups)
+        if self.points is not None:
+            time = self.points[inside(self.points, common, 0)]
+            return Grid(time, self.basis(time), trapezoid_weights(time), np.diff(time))
+        ends = np.sort(np.vstack(self.covered), axis=0)
+        times, paces = self.basis.pace(np.ptp(ends) - np.maximum(ends[1:, 0] - ends[:-1, 1], 0).sum())
+        paced = np.interp(common, times, paces)
+        stretch = np.diff(paced).sum() / (np.diff(common).sum() or 1)
+        pace = even_grid(paced, round(n_nodes * max(stretch, 1)))[0]
+        # Areas still go by time: each node takes the weight of the even grid around it.
+        time, (even, share) = np.interp(pace, paces, times), even_grid(common, 20 * len(pace))
+        place = np.interp(even, time, np.arange(len(time)))
+        weights = np.maximum(1 - np.abs(place - np.arange(len(time))[:, None]), 0) @ share
+        return Grid(time, self.basis(time), weights, np.diff(pace))
 
 
 @dataclass(frozen=True)
@@ -115,7 +125,10 @@ class Contrast:
         # A gain is timed by its rise, even if the curve turns down more steeply at an end.
         steepest = np.where(transient[:, None], np.abs(slope), sign[:, None] * slope).argmax(axis=1)
         score = self._area(curve[:, None].copy(), weights, metric)[:, 0]
-        score_draws, steps = self._from_draws(draws, spans, np.where(slope[rows, steepest] < 0, -1, 1), metric)
+        even_slope = (high - low) / ((self.fine.per_time(weights) > 0) @ self.fine.steps + 1e-300)
+        score_draws, steps = self._from_draws(
+            draws, spans, np.where(slope[rows, steepest] < 0, -1, 1), even_slope, metric
+        )
         return (
             _with_interval(score, score_draws)
             | self._timing(steps)
@@ -127,20 +140,26 @@ class Contrast:
         )
 
     def _timing(self, steps: np.ndarray) -> dict[str, np.ndarray]:
-        """Return the median and the interval of the draws' steepest steps. One without cells is timed by its end."""
-        time, (early, late) = self.coarse.time, _central(steps)
-        middle = np.sort(steps)[:, steps.shape[1] // 2]
+        """Return the median and a 95% interval of the draws' steepest steps. One without cells is timed by its end.
+
+        The interval is the central one, or the shortest where a few far draws on one side make that much shorter.
+        """
+        time, ordered, n_ends = self.coarse.time, np.sort(steps), 2 * int(TAIL * steps.shape[1]) + 1
+        early, late, middle = ordered[:, :n_ends], ordered[:, -n_ends:], ordered[:, steps.shape[1] // 2]
+        widths = time[late + 1] - time[early]
+        widths[:, n_ends // 2] -= WINDOW
+        shortest = np.arange(len(steps)), widths.round(9).argmin(axis=1)
         before, within = (np.mean(compare(steps, middle[:, None]), axis=1) for compare in (np.less, np.equal))
         fastest = time[middle] + (0.5 - before) / within * np.diff(time)[middle]
         has_cells = inside(fastest, self.axis.common(self.groups), 0) & (self.axis.points is None)
         return {
             "fastest_time": np.where(has_cells, fastest, time[middle + 1]),
-            "fastest_time_lower": time[early],
-            "fastest_time_upper": time[late + 1],
+            "fastest_time_lower": time[early[shortest]],
+            "fastest_time_upper": time[late[shortest] + 1],
         }
 
     def _from_draws(
-        self, draws: np.ndarray, spans: np.ndarray, sign: np.ndarray, metric: str
+        self, draws: np.ndarray, spans: np.ndarray, sign: np.ndarray, even_slope: np.ndarray, metric: str
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return each draw's score and steepest step, a few features at a time to stay in the processor's cache."""
         weights = self.coarse.weights_within(spans[:, self.groups])
@@ -148,7 +167,7 @@ class Contrast:
         weights, scores, steps = weights.astype(np.float32), [], []
         for part in (slice(start, start + 4) for start in range(0, len(draws), 4)):
             curve = self.curve(draws[part], self.coarse, np.float32)
-            steps.append(_steepest(curve.mT, steepness[part])[:, ::2])
+            steps.append(_steepest(curve.mT, steepness[part], even_slope[part].astype(np.float32))[:, ::2])
             scores.append(self._area(curve, weights[part], metric))
         return np.concatenate(scores), np.concatenate(steps)
 
@@ -162,18 +181,28 @@ class Contrast:
 
 
 @kernel
-def _steepest(curve: np.ndarray, steepness: np.ndarray) -> np.ndarray:
-    """Return the steepest step of each draw of (features, times, draws) curves, where `steepness` is not 0."""
-    steps, best = np.zeros((len(curve), curve.shape[2]), np.int32), np.empty(curve.shape[2], np.float32)
+def _steepest(curve: np.ndarray, steepness: np.ndarray, even_slope: np.ndarray) -> np.ndarray:
+    """Return the steepest step in the main change of each draw of (features, times, draws) curves.
+
+    `steepness` turns a step into a slope, and is 0 where there is none. The main change is the run of steps that gains
+    most on a steady change of `even_slope`, by Kadane's algorithm. So a brief wobble far from a switch does not count.
+    """
+    n_draws = curve.shape[2]
+    steps, in_run = np.zeros((len(curve), n_draws), np.int32), np.zeros(n_draws, np.int32)
+    best, gain, steepest = np.empty(n_draws, np.float32), np.empty(n_draws, np.float32), np.empty(n_draws, np.float32)
     for f in range(len(curve)):
-        best[:] = -np.inf
+        best[:], gain[:] = -np.inf, 0
         for t in range(steepness.shape[1]):
             scale = steepness[f, t]
             if scale != 0:
-                for d in range(len(best)):
+                length, even = 1 / abs(scale), even_slope[f]
+                for d in range(n_draws):
                     slope = (curve[f, t + 1, d] - curve[f, t, d]) * scale
-                    if slope > best[d]:
-                        best[d], steps[f, d] = slope, t
+                    if gain[d] <= 0 or slope > steepest[d]:
+                        steepest[d], in_run[d] = slope, t
+                    gain[d] = max(gain[d], np.float32(0)) + (slope - even) * length
+                    if gain[d] > best[d]:
+                        best[d], steps[f, d] = gain[d], in_run[d]
     return steps
 
 
