@@ -6,9 +6,8 @@ without each. For a fold's features, each cell then takes the time or the label 
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,8 +16,8 @@ from scipy import sparse
 from scipy.stats import spearmanr
 from sklearn.metrics import cohen_kappa_score
 
-from .._core.access import Data, column_of, modality_of, obs_column
-from .._core.counts import METHYLATED, TOTAL, open_source
+from .._core.access import Data, column_of, modality_of
+from .._core.counts import open_source
 from .._core.coverage import measure_coverage
 from .._core.files import StrPath
 from .._core.folds import Folds
@@ -29,16 +28,12 @@ from .._core.seeds import feature_seeds
 from .._core.text import listing
 from .._genome.coordinates import chromosome_key
 from .model.neighbours import neighbours_of, voted
+from .origin import InferredFrom, Origin, are_stages
 from .run import N_COMPONENTS, N_FEATURES, Settings, choose_features, covariates_of, run_embedding
-from .stored import StoredEmbedding, embeddings_of, origin_of
-
-InferredFrom: TypeAlias = "bool | Data | Mapping[str, bool | Data] | None"
+from .stored import StoredEmbedding
 
 N_FOLDS = 5
-MAX_STAGES = 20
-"""A time with no more distinct values is a set of stages, which neighbours vote on as on labels."""
 LOW_AGREEMENT = 0.3
-_AS_IT_IS = "To test the column as it is, with p-values that are too small if it did come from these features, pass "
 
 
 def held_out(
@@ -52,110 +47,47 @@ def held_out(
     scratch: StrPath | None,
 ) -> Folds:
     """Return the folds for testing the features that the mask `selected` marks."""
-    met = modality_of(data, modality)
-    origin, inferred, embedding = _inferred(data, modality, observations, inferred_from)
-    if not inferred:
+    met, origin = modality_of(data, modality), Origin.of(data, modality, observations, inferred_from)
+    if not origin.columns:
         return Folds.plain(observations, met.n_vars)
-    where = modality if hasattr(origin, "mod") else None
-    embedded, names = modality_of(origin, where), listing(inferred.values())
-    rows = _rows_in(embedded, met, observations.rows)
-    record = {} if embedding is None else embedding.record
+    embedded, names = modality_of(origin.data, origin.modality), listing(origin.columns.values())
+    rows, every_cell = _rows_in(embedded, met, observations.rows), np.arange(embedded.n_obs)
+    record = {} if origin.embedding is None else origin.embedding.record
     params, runner = record.get("params", {}), replace(runner, client=None)
-    own_layers = layers if embedded is met else {"methylated_layer": METHYLATED, "total_layer": TOTAL}
-    own_layers = {name: params.get(name, value) for name, value in own_layers.items()}
+    layers = {name: params[name] for name in layers if name in params} or (layers if embedded is met else {})
 
-    with open_source(
-        embedded, np.arange(embedded.n_obs), runner, **own_layers, allow_levels=True, scratch=scratch
-    ) as source:
-        candidates = _candidates(embedded, embedding, names)
+    with open_source(embedded, every_cell, runner, **layers, allow_levels=True, scratch=scratch) as source:
+        candidates = _candidates(embedded, origin.embedding, names)
         found = measure_coverage(source, candidates, runner).features
         features, rho, dispersion = choose_features(found, params.get("n_features", N_FEATURES))
         columns = candidates[features.index]
         of_embedded, of_tested = _deal(embedded, columns, met, names)
         needed = np.unique(of_tested[selected])
-        if needed.tolist() == [-1]:
+        if needed[-1] < 0:
             return Folds.plain(observations, met.n_vars)
-        if not of_embedded.any():
+        if np.ptp(of_embedded) == 0:
             raise ValueError(
-                f"{names} came from an embedding of one chromosome, and features of that chromosome are to be tested. "
-                "A test needs a time or labels that have not seen its chromosome: embed other chromosomes too, or "
-                f"test only others, with mask_var. {_AS_IT_IS}inferred_from=False."
+                f"{names} came from an embedding of which only one chromosome is here, and that chromosome is to be "
+                "tested. A test needs a time or labels that have not seen it: pass an embedding of several chromosomes "
+                "as inferred_from, or test only others, with mask_var. inferred_from=False tests the column as it is, "
+                "with p-values that are too small."
             )
         with silenced():
-            covariates = covariates_of(origin, where, params.get("covariates", []), params.get("categorical", []))[0]
+            keys = params.get("covariates", []), params.get("categorical", [])
+            covariates = covariates_of(origin.data, origin.modality, *keys)[0]
         # A fold has less to go on, so it fits as many components as the whole did, and does not count them again.
-        n_signal = max(record.get("n_signal", 0), 1)
-        settings = Settings(
-            n_signal if "n_signal" in record else N_COMPONENTS,
-            params.get("adjust_global", True),
-            rho,
-            dispersion,
-            0,
-            n_signal,
-        )
-        folds = [observations] * int(needed[0] < 0)
+        n_fitted = max(record.get("n_signal", 0), 1)
+        n_comps = n_fitted if "n_signal" in record else N_COMPONENTS
+        settings, folds = Settings(n_comps, params.get("adjust_global", True), rho, dispersion, 0, n_fitted), []
         for fold in needed[needed >= 0]:
             scores = run_embedding(source, columns[of_embedded != fold], covariates, settings, runner).scores
-            folds.append(_from_neighbours(observations, inferred, neighbours_of(scores[rows])))
-    _report(observations, folds[int(needed[0] < 0) :], inferred)
-    return Folds(
-        folds, np.searchsorted(needed, of_tested).clip(max=len(needed) - 1).astype(np.int8), list(inferred.values())
+            folds.append(_from_neighbours(observations, origin.columns, neighbours_of(scores[rows])))
+    _report(observations, folds, origin.columns)
+    # Features that are not tested take any fold.
+    of_feature = (
+        np.searchsorted(needed, np.arange(-1, N_FOLDS)).clip(max=len(needed) - 1).astype(np.int8)[of_tested + 1]
     )
-
-
-def _inferred(
-    data: Data, modality: str | None, observations: Observations, inferred_from: InferredFrom
-) -> tuple[Data, dict[str, str], StoredEmbedding | None]:
-    """Return the embedded object; the column's name for each field of `observations` that came from it; its embedding."""
-    keys = observations.keys
-    given = {"time": keys.pseudotime_key, "groups": keys.groupby, "fates": keys.lineage_key}
-    names = {field: key if isinstance(key, str) else key[0] for field, key in given.items() if key is not None}
-    if isinstance(inferred_from, Mapping) and not hasattr(inferred_from, "mod"):
-        if unknown := [key for key in inferred_from if key not in names.values()]:
-            raise ValueError(f"inferred_from names {listing(unknown)}, but the test is of {listing(names.values())}.")
-        told = {field: inferred_from.get(name) for field, name in names.items()}
-    else:
-        told = dict.fromkeys(names, inferred_from)
-    for each in told.values():
-        if not (each is None or isinstance(each, bool | np.bool_ | AnnData) or hasattr(each, "mod")):
-            raise TypeError(f"inferred_from takes True, False, or the object that was embedded, not {each!r}.")
-    others = {id(each): each for each in told.values() if hasattr(each, "obs")}
-    if len(others) > 1:
-        raise ValueError("inferred_from names several objects. The columns of one test must come from one embedding.")
-    origin = next(iter(others.values()), data)
-    embedded, met = modality_of(origin, modality if hasattr(origin, "mod") else None), modality_of(data, modality)
-
-    traced = {}
-    for field, name in names.items():
-        if told[field] is None or hasattr(told[field], "obs") or told[field]:
-            traced[field] = _traced(data, modality, name, embedded, met)
-    stated = [field for field in traced if told[field] is not None]
-    if {"time", "groups"} <= set(stated) and not (
-        isinstance(inferred_from, Mapping) and not hasattr(inferred_from, "mod")
-    ):
-        # One of the two is usually part of the experiment: a genotype beside a pseudotime, or days beside clusters.
-        stated.remove("time" if _are_stages(observations.time) else "groups")
-    fields = {*stated, *(field for field, embedding in traced.items() if embedding)}
-    if "time" in fields and "fates" in traced and not _are_stages(observations.time):
-        fields.add("fates")
-    embedding = next(filter(None, [*traced.values(), *embeddings_of(embedded)]), None)
-    return origin, {field: name for field, name in names.items() if field in fields}, embedding
-
-
-def _traced(data: Data, modality: str | None, name: str, embedded: AnnData, met: AnnData) -> StoredEmbedding | None:
-    if not embeddings_of(embedded):
-        return None
-    try:
-        values = obs_column(data, modality, name)
-    except KeyError:  # An entry of obsm, of which scanpy has no record.
-        return None
-    if embedded is not met:
-        values = values[~values.index.duplicated()].reindex(embedded.obs_names)
-    return origin_of(embedded, values)
-
-
-def _are_stages(time: np.ndarray | None) -> bool:
-    return time is not None and len(np.unique(time)) <= MAX_STAGES
+    return Folds([observations] * int(needed[0] < 0) + folds, of_feature, list(origin.columns.values()))
 
 
 def _rows_in(embedded: AnnData, met: AnnData, rows: np.ndarray) -> np.ndarray:
@@ -222,7 +154,7 @@ def _from_neighbours(
     time, groups, fates = observations.time, observations.groups, observations.fates
     if "time" in inferred and time is not None:
         stages, stage = np.unique(time, return_inverse=True)
-        time = stages[voted(neighbours, stage)] if _are_stages(time) else neighbours @ time
+        time = stages[voted(neighbours, stage)] if are_stages(time) else neighbours @ time
     if "groups" in inferred and groups is not None:
         groups = pd.Categorical.from_codes(voted(neighbours, groups.codes), dtype=groups.dtype)
     if "fates" in inferred and fates is not None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,11 +11,13 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
-from .._core.access import column_of
+from .._core.access import column_of, in_memory
 from .._core.log import logger
 from .._core.results import plain
 
 DPT, DIFFMAP = "dpt_pseudotime", "X_diffmap"
+MAX_STAGES = 20
+"""A time with no more distinct values is a set of stages."""
 MIN_ASSORTATIVITY = 0.2
 """Labels that agree less along a graph's edges, beyond chance, are no clusters of it."""
 ROUNDING = 1e-4
@@ -53,32 +55,46 @@ def origin_of(adata: AnnData, values: pd.Series) -> StoredEmbedding | None:
     """
     if not (embeddings := embeddings_of(adata)):
         return None
-    is_number = pd.api.types.is_numeric_dtype(values) and not pd.api.types.is_bool_dtype(values)
-    for embedding in embeddings:
-        if is_number and embedding.scores in adata.obsm:
-            scores = np.asarray(adata.obsm[embedding.scores])
-            if any(_follows_order(values, component) for component in scores.T):
-                return embedding
+    is_time = _is_time(values)
+    for embedding in embeddings if is_time else ():
+        if any(_follows_order(values, each) for each in np.asarray(adata.obsm.get(embedding.scores, [])).T):
+            return embedding
     if DIFFMAP in adata.obsm:
         diffmap = np.asarray(adata.obsm[DIFFMAP], dtype=float)
-        times = [values] * is_number + ([column_of(adata.obs, DPT)] if DPT in adata.obs.columns else [])
+        times = [values, *_as_named(adata, DPT, _is_time)]
         orders = [time.to_numpy(float, na_value=np.nan) for time in times if _is_dpt(time, diffmap)]
-        if any(_follows_order(values, order) for order in [*orders, *(diffmap.T if is_number else ())]):
-            return _behind_graph(adata, embeddings, diffmap[:, 1:3])[0]
-        if values.name == DPT and _behind_graph(adata, embeddings, diffmap[:, 1:3])[0]:
+        origin = _behind_graph(adata, embeddings, diffmap[:, 1:3])[0]
+        if any(_follows_order(values, order) for order in [*orders, *(diffmap.T if is_time else ())]):
+            return origin
+        if values.name == DPT and origin is not None:
             logger.warning(
                 "obs[%r] does not come from this object's diffusion map, and is tested as it is. If it came from an "
                 "earlier embedding of this methylation, pass inferred_from=True.",
                 DPT,
             )
     for key in _with_param(adata, "resolution"):
-        # A column that is gone has been renamed.
-        clusters = column_of(adata.obs, key) if key in adata.obs.columns else values
-        if _is_coarser(values, clusters):
-            origin, assortativity = _behind_graph(adata, embeddings, pd.get_dummies(clusters, sparse=False).to_numpy())
-            if origin is not None and assortativity > MIN_ASSORTATIVITY:
-                return origin
+        # Clusters that were named in place, under another key, can only be these values.
+        for clusters in _as_named(adata, key, _are_numbered) or [values]:
+            if _is_coarser(values, clusters):
+                origin, assortativity = _behind_graph(adata, embeddings, pd.get_dummies(clusters).to_numpy())
+                if origin is not None and assortativity > MIN_ASSORTATIVITY:
+                    return origin
     return None
+
+
+def _as_named(adata: AnnData, key: str, may_be: Callable[[pd.Series], bool]) -> list[pd.Series]:
+    """Return the column that scanpy wrote or, if it has been renamed, all that it may be."""
+    if key in adata.obs.columns:
+        return [column_of(adata.obs, key)]
+    return [column for _, column in in_memory(adata.obs).items() if may_be(column)]
+
+
+def _is_time(values: pd.Series) -> bool:
+    return pd.api.types.is_numeric_dtype(values) and values.nunique() > MAX_STAGES
+
+
+def _are_numbered(values: pd.Series) -> bool:
+    return isinstance(values.dtype, pd.CategoricalDtype) and all(str(x).isdigit() for x in values.cat.categories)
 
 
 def _with_param(adata: AnnData, name: str) -> list[str]:
@@ -91,6 +107,8 @@ def _is_dpt(time: pd.Series, diffmap: np.ndarray) -> bool:
 
     Its square is then linear in the components and their squares, in any subset of the cells.
     """
+    if not pd.api.types.is_numeric_dtype(time):
+        return False
     values = time.to_numpy(float, na_value=np.nan)
     known = np.isfinite(values)
     design, squares = np.column_stack([np.ones(len(values)), diffmap, diffmap**2])[known], values[known] ** 2

@@ -109,7 +109,7 @@ def _blocks(source: Source, columns: np.ndarray, layout: Layout) -> list[Block]:
 
 
 def _sampled(block: Levels, layout: Layout) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the residuals, and how far each group lies from its feature's mean in logits, with the precision of that."""
+    """Return the residuals, and how far each group lies from its feature's mean in logits, and how precisely."""
     groups = Groups.of(block, layout)
     weight, levels = groups.sums.weight, groups.sums.levels
     mean = (levels.sum(axis=1, keepdims=True) / (weight.sum(axis=1, keepdims=True) + 1e-9)).clip(1e-6, 1 - 1e-6)
@@ -157,7 +157,7 @@ def run_markers(
 def specific_pvalues(
     source: Source, cells: Cells, group: np.ndarray, sign: np.ndarray, folds: Folds, runner: Runner
 ) -> np.ndarray:
-    """Test whether each feature's `group` differs from each other group, in the direction of its `sign`. NaN if it cannot."""
+    """Test whether each feature's `group` differs from each other group, by its `sign`. NaN if it cannot."""
     columns = np.arange(len(group))
     surveyed = survey_noise(source, np.random.default_rng(0).permutation(columns), cells, runner)[0]
     results = run_markers(source, columns, surveyed, Question(None, MIN_CELLS), folds, runner)

@@ -24,7 +24,7 @@ from .model.plan import Plan
 from .model.quadratic import Quadratic
 from .model.settings import Settings
 from .stored import MistFit
-from .survey import Survey, observed
+from .survey import observed
 
 N_FEATURES_FOR_DONORS = 256
 DONOR_EVIDENCE_BYTES = 2**28
@@ -34,9 +34,12 @@ def make_plan(
     source: Source, design: Design, shift: Shift | None, settings: Settings, names: pd.Index, runner: Runner
 ) -> Plan:
     """Plan the fit, with the donors' prior from a sample of all features."""
+    return with_donor_prior(_vague_plan(design, shift, settings), source, feature_lottery(names), runner)
+
+
+def _vague_plan(design: Design, shift: Shift | None, settings: Settings) -> Plan:
     cells = design.cells if shift is None else with_shift(design.cells, shift.mean)
-    plan = Plan.of(cells, design.basis, design.boundaries, settings, None if shift is None else shift.loading_sd)
-    return with_donor_prior(plan, source, feature_lottery(names), runner)
+    return Plan.of(cells, design.basis, design.boundaries, settings, None if shift is None else shift.loading_sd)
 
 
 def with_donor_prior(plan: Plan, source: Source, lottery: np.ndarray, runner: Runner) -> Plan:
@@ -74,20 +77,19 @@ class HeldOut:
     of_feature: np.ndarray
 
     @classmethod
-    def of(
-        cls, folds: Folds, source: Source, surveyed: Survey, settings: Settings, names: pd.Index, runner: Runner
-    ) -> HeldOut:
-        """Plan the tests of each fold."""
+    def of(cls, folds: Folds, design: Design, shift: Shift | None, plan: Plan) -> HeldOut:
+        """Plan the tests of each fold like those of the user's own `design`, and with the same prior on donors."""
         plans: list[Plan | None] = []
-        for observations in folds.among(source.rows).observations:
+        for observations in folds.among(design.observations.rows).observations:
             try:
                 with silenced():
-                    design = design_like(surveyed.design, observations, settings.min_cells)
+                    own = _vague_plan(design_like(design, observations, plan.settings.min_cells), shift, plan.settings)
             except ValueError as error:
                 logger.warning("Some chromosomes get a p-value of 1, since the others give them this design: %s", error)
                 plans.append(None)
             else:
-                plans.append(make_plan(source, design, surveyed.shift, settings, names, runner))
+                takes_prior = plan.layout.n_donors and own.donor_prior.own.shape == plan.donor_prior.own.shape
+                plans.append(own.again(own.cells, plan.donor_prior) if takes_prior else own)
         return cls(plans, folds.of_feature)
 
 

@@ -57,7 +57,7 @@ def plan_searches(design: Design, folds: Folds, shared: Plan, n_null: int) -> tu
 
 
 def _with_equal_nulls(contrast: Contrast, number: int, by_fold: list[dict[int, Contrast]], label: str) -> Contrast:
-    """Give a contrast as many null designs in every fold, so that each makes a whole null genome. Return one of them."""
+    """Give a contrast as many null designs in every fold, so that each makes a whole genome. Return one fold's."""
     having = [own for own in by_fold if number in own]
     if len(having) < len(by_fold):
         logger.warning("Some chromosomes are not scanned for %r, since the others leave nothing of it.", label)

@@ -45,6 +45,12 @@ def _stages(_context: click.Context, _parameter: click.Parameter, text: str | No
 @click.option("--sample-key", help="Column with donors or embryos.")
 @click.option("--covariate", "covariates", multiple=True, help="Column to adjust for. Repeat for more.")
 @click.option("--adjust-global", is_flag=True, help="Find change beyond each cell's genome-wide level.")
+@click.option(
+    "--inferred/--not-inferred",
+    "inferred_from",
+    default=None,
+    help="Whether the time or labels came from this methylation.  [default: as scanpy's records show]",
+)
 @click.option("--likelihood", type=click.Choice(LIKELIHOODS), help="Model the mean level, or the median cell.")
 @click.option(
     "--method",

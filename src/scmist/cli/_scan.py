@@ -1,7 +1,7 @@
 """``scmist scan``: from files or a store to regions, and counts over them."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -31,10 +31,14 @@ _COUNTING = ("modality", "methylated_layer", "total_layer", "n_jobs", "scratch",
 @click.argument("files", nargs=-1, required=True)
 @click.option("-o", "--output", type=click.Path(), help="Prefix or folder of the outputs.  [default: scan]")
 @click.option("--pseudotime", "pseudotime_key", help="Column to find change along.")
-@click.option("--groupby", help="Column with the groups to compare, each against the rest.")
+@click.option("--groupby", help="Column with the groups to compare.")
+@click.option("--reference", help="The group that the others are compared with.  [default: rest]")
 @click.option("--sample-key", help="Column with donors or embryos.")
 @click.option("--covariate", "covariates", multiple=True, help="Column to adjust for. Repeat for more.")
 @click.option("--adjust-global/--no-adjust-global", default=True, help="Find change beyond each cell's overall level.")
+@click.option(
+    "--inferred-from", type=click.Path(exists=True), help="The store whose embedding gave the time or groups."
+)
 @click.option("--format", help="The format of FILES, as for scmist count.")
 @click.option("--context", help="CG, CH, CHG, CHH, or NOMe's HCG, WCG, GCH.  [default: CG]")
 @click.option("--merge-strands/--no-merge-strands", default=None, help="Join a CpG's strands.  [default: if recorded]")
@@ -78,7 +82,7 @@ def scan(
     OUTPUT.bed   the called regions
     OUTPUT.h5ad  each cell's counts over the called regions
     """  # noqa: D301 (click reads the backspace as "do not rewrap")
-    from .._core.stores import SUFFIXES
+    from .._core.stores import SUFFIXES, open_lazily
 
     options = {name: value for name, value in options.items() if value is not None}
     reading = {name: options.pop(name) for name in _READING if name in options}
@@ -94,6 +98,7 @@ def scan(
     if top and max_qvalue is not None:
         raise click.UsageError("Give --top or --max-qvalue, not both.")
     inputs = [*map(Path, files), columns.table, options.get("annotation")]
+    inputs += [Path(options["inferred_from"])] if "inferred_from" in options else []
     outputs = Outputs("scan", output_prefix(output, "scan"), _OUTPUTS, [*inputs, store], overwrite)
     table, bed, counts = outputs.paths
 
@@ -109,8 +114,9 @@ def scan(
         if not is_store and reading["format"] != "amethyst":
             _check_columns(files, counts, columns, options)
         with _open_sites(files, reading, store, counts, columns, options, overwrite) as data:
-            with connect(scheduler) as client:
-                tl.scan(data, client=client, **options)
+            embedded = options.pop("inferred_from", None)
+            with connect(scheduler) as client, open_lazily(embedded) if embedded else nullcontext() as origin:
+                tl.scan(data, client=client, inferred_from=origin, **options)
             found = get.dmr_table(data, key="scan", modality=options.get("modality"))
             called = found.head(top) if top else found[found["qvalue"] <= (0.05 if max_qvalue is None else max_qvalue)]
             with outputs.drafts() as draft:

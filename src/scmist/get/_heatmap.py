@@ -94,7 +94,7 @@ def heatmap(
 
 
 def top_of_every_contrast(findings: Findings, contrast: str | None, n_features: int) -> pd.DataFrame | None:
-    """Return the best few regions of each group of a scan, where the largest groups would take all places. Else None."""
+    """Return the best few regions of each group of a scan, or None if the result is of another kind."""
     if findings.regions is not findings.fit or contrast is not None or len(findings.fit.contrasts) == 1:
         return None
     assert findings.regions is not None

@@ -85,11 +85,19 @@ def stored_markers(data: Data, modality: str | None, key: str | None) -> StoredM
 
 
 def best_of_each(table: pd.DataFrame, group: str, n: int, identity: list[str]) -> pd.DataFrame:
-    """Return the first `n` rows of each `group` of a ranked table, specific ones before others, none twice."""
+    """Return the best `n` rows of each `group`, with none twice by its `identity`.
+
+    Specific rows come first. A feature that marks several groups goes to the strongest of them that still has room.
+    """
     is_specific = table["specific"].to_numpy(bool) if "specific" in table else np.zeros(len(table), bool)
     table = table.iloc[np.lexsort([-table["score"].abs(), table["qvalue"], ~is_specific])]
-    table = table.drop_duplicates(identity)
-    return table.groupby(group, observed=True).head(n).sort_values(group, kind="stable")
+    table = table.groupby(group, observed=True).head(n * table[group].nunique())
+    room = dict.fromkeys(table[group].unique(), n)
+    chosen: dict[tuple, int] = {}
+    for row, (name, *place) in enumerate(table[[group, *identity]].itertuples(index=False)):
+        if room[name] and chosen.setdefault(tuple(place), row) == row:
+            room[name] -= 1
+    return table.iloc[list(chosen.values())].sort_values(group, kind="stable")
 
 
 def marker_levels(

@@ -17,7 +17,8 @@ from .._core.observations import Keys, Observations, warn_of_clusters
 from .._core.reference import REST, reference_code
 from .._core.results import write_result
 from .._core.runner import Runner
-from .._embedding.held_out import InferredFrom, held_out
+from .._embedding.held_out import held_out
+from .._embedding.origin import InferredFrom
 from .._genome.whole import selection_caveat
 from .._markers.design import MIN_CELLS, make_design
 from .._markers.run import run_markers, survey
@@ -90,7 +91,7 @@ def markers(
     ``varm["markers_difference"]``, ``varm["markers_qvalue"]``, and so on
         The columns of that table, as arrays of features by groups.
     ``obs["markers_group"]``, ``obs["markers_shift"]``, ``obs["markers_weight"]``, ``obs["markers_status"]``
-        Each cell's group, its genome-wide level in logits from the average, what it counts for, and why any was left out.
+        Each cell's group, its genome-wide level in logits, what it counts for, and why any was left out.
     ``uns["markers"]``
         The settings, and the order of the ``groups``.
 

@@ -18,7 +18,8 @@ from .._core.files import StrPath
 from .._core.observations import Keys, Observations
 from .._core.results import claim_slots, write_result
 from .._core.runner import Runner
-from .._embedding.held_out import InferredFrom, held_out
+from .._embedding.held_out import held_out
+from .._embedding.origin import InferredFrom
 from .._genome.whole import selection_caveat
 from .._mist.design import make_design
 from .._mist.model.families import FAMILIES
@@ -197,7 +198,7 @@ def mist(
         surveyed = survey(source, met, design_of, design, settings, runner)
         design, source = surveyed.design, replace(source, rows=surveyed.design.observations.rows)
         plan = make_plan(source, design, surveyed.shift, settings, met.var_names, runner)
-        tests = HeldOut.of(folds, source, surveyed, settings, met.var_names, runner) if folds.inferred else None
+        tests = HeldOut.of(folds, design, surveyed.shift, plan) if folds.inferred else None
         results = fit(source, plan, shapes_of(design, settings), met.var_names, selected, runner, surveyed.shift, tests)
 
     result = as_result(results, plan, surveyed, layers | folds.as_record() | {"caveat": selection_caveat(met)})

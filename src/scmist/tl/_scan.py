@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from anndata import AnnData
 
 from .._core.access import Data, Mask, mask_of, modality_of
 from .._core.checks import Seed, check_integer, storable_seed
@@ -16,10 +17,13 @@ from .._core.design import as_keys
 from .._core.docs import shared_arguments
 from .._core.files import StrPath
 from .._core.folds import Folds
+from .._core.log import logger
 from .._core.observations import Keys, Observations, warn_of_clusters
 from .._core.reference import REST
+from .._core.results import records_of
 from .._core.runner import Runner
-from .._embedding.held_out import InferredFrom, held_out
+from .._embedding.held_out import held_out
+from .._embedding.origin import InferredFrom
 from .._genome.annotation import overlapping_names
 from .._genome.coordinates import MAX_POSITION
 from .._genome.sites import refuse_other_genome
@@ -35,6 +39,8 @@ from ..io import read_regions
 
 if TYPE_CHECKING:
     from distributed import Client
+
+SCANPYS = ("dpt_pseudotime", "leiden", "louvain")
 
 
 @shared_arguments
@@ -68,7 +74,7 @@ def scan(
 ) -> Data | None:
     """Find the regions in which single cells differ, with no annotation.
 
-    With `pseudotime_key`, regions change along it. With `groupby`, they differ between one group and the rest or another.
+    With `pseudotime_key`, regions change along it. With `groupby`, they differ between groups of cells.
     With neither, they vary between cells, and make features for :func:`scmist.pp.pca`. The q-values come from the same
     search in shuffled cells, so they allow for the search. See :doc:`/scan` for the method.
 
@@ -161,6 +167,8 @@ def scan(
 
     layers: dict[str, Any] = {"methylated_layer": methylated_layer, "total_layer": total_layer}
     folds = held_out(adata, modality, observations, selected, inferred_from, layers, runner, scratch)
+    if inferred_from is None and not folds.inferred:
+        _warn_of_copied_column(met, design.key)
     with open_source(met, observations.rows, runner, **layers, scratch=scratch, in_order=True) as source:
         result = run_scan(source, design, settings, runner, folds)
         specific = _specific(source, design, result, folds, runner)
@@ -174,6 +182,16 @@ def scan(
     adata = adata.copy() if copy else adata
     write_scan(modality_of(adata, modality), key_added, design, result, table, layers | folds.as_record())
     return adata if copy else None
+
+
+def _warn_of_copied_column(sites: AnnData, key: str | None) -> None:
+    """Warn of one of scanpy's columns in sites whose variable regions have been sought, as for an embedding."""
+    if key in SCANPYS and any(not record.get("signed", True) for record in records_of(sites.uns).values()):
+        logger.warning(
+            "If obs[%r] came from an embedding of these cells' variable regions, pass that object as inferred_from, "
+            "or the q-values will be too small. If not, pass inferred_from=False.",
+            key,
+        )
 
 
 def _specific(source: Source, design: Design, scan: Scan, folds: Folds, runner: Runner) -> np.ndarray | None:

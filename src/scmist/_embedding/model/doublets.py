@@ -1,7 +1,7 @@
 """Score cells by how much they resemble simulated doublets, in the manner of Scrublet (Wolock et al. 2019).
 
-A doublet's levels are its two cells', weighted by their calls, and the embedding is linear in the levels. So doublets are
-simulated in the embedding itself. The mean of two cells is less noisy than one, and that noise is added back.
+A doublet's levels are its two cells', weighted by their calls, and the embedding is linear in the levels. So doublets
+are simulated in the embedding itself. The mean of two cells is less noisy than one, and that noise is added back.
 """
 
 import numpy as np

@@ -1,6 +1,6 @@
 """Probabilistic PCA of residuals that are often missing, and measured at very different depths.
 
-Cell i has the residual ``z_i · v_j + noise`` at feature j, where the noise has the variance ``1 / w_ij``, and the weight
+Cell i has the residual ``z_i · v_j + noise`` at feature j, where the noise has the variance ``1 / w_ij``, and w
 is 0 where nothing was observed. Scores have a normal prior. Loadings have a Student's t prior, because most features do
 not differ between cells and a few differ greatly: ``v_j ~ N(0, diag(a) / λ_j)`` with ``λ_j ~ Gamma(ν/2, ν/2)``.
 The posteriors are found by variational Bayes.

@@ -41,7 +41,7 @@ def spectrum(sweep: Sweep, shape: tuple[int, int], n_fitted: int, k: int, rng: n
         fresh = scale * sum(sweep(_multiply, (scale * fresh).astype(np.float32)), np.zeros_like(fresh))
         images = np.hstack([images, fresh])
     values, turn = np.linalg.eigh(basis.T @ images)
-    values, n_seen = values[: -k - 1 : -1], np.count_nonzero(is_seen)
+    values, n_seen = values[: -k - 1 : -1], int(is_seen.sum())
     return Spectrum(basis @ turn[:, : -k - 1 : -1], _n_signal(values, n_seen, n_seen - n_fitted, shape[1]))
 
 

@@ -1,10 +1,10 @@
 """Score tests of each group against the rest or a reference, and against each other group.
 
-The variance of a difference is the larger of what the model expects at the two sides' common level, and what their cells
+The variance of a difference is the larger of what the model expects at the two sides' common level, and what the cells
 show. The first is too small for a group that varies more than others, and the second where one state is rare and by
 chance absent. The mean of few cells is skewed, and the score is shrunk for that.
 
-A marker is specific if the group differs, one way, from each other group. Only a feature's highest and lowest group can,
+A marker is specific if the group differs, one way, from each other group. Only the highest and the lowest group can,
 so two rows of pairs are enough, and the largest p-value in a row tests it (Berger 1982).
 """
 
@@ -60,11 +60,11 @@ class Comparison(NamedTuple):
         slope = (self.common * (1 - self.common))[..., None]
         weight = np.array([side.donor_weight for side in self.sides]).clip(0)
         levels = np.array([side.donor_levels for side in self.sides]) / np.maximum(weight, 1e-9)
-        rows = (
-            x.reshape(2, slope.size, -1)
+        precision, level = (
+            np.ascontiguousarray(x).reshape(2, slope.size, -1)
             for x in (weight * slope**2 / self.unit[..., None], (levels - self.common[..., None]) / slope)
         )
-        found = on_grid(*map(np.ascontiguousarray, rows), GRID).reshape(3, *self.common.shape, len(GRID))
+        found = on_grid(precision, level, GRID).reshape(3, *self.common.shape, len(GRID))
         return found * np.array([slope, slope**2, slope**0])
 
     def test(self, prior: np.ndarray | None, donor_freedom: float) -> tuple[np.ndarray, np.ndarray]:
@@ -127,5 +127,5 @@ def compare(groups: Groups, question: Question) -> dict[str, np.ndarray]:
 
 
 def are_specific(qvalue: np.ndarray, specific_pvalue: np.ndarray) -> np.ndarray:
-    """Return which significant markers are specific too, at a false discovery rate of 5% among those. NaN is no test."""
+    """Return which significant markers are specific too, at a false discovery rate of 5% among those. NaN is none."""
     return qvalues(np.where(qvalue <= SIGNIFICANT, specific_pvalue, np.nan)) <= SIGNIFICANT

@@ -22,7 +22,7 @@ GRID = np.square(
         if abs(one - other) in (0, 2)
     ]
 )
-"""Rows of σ², τ₁² and τ₂². Patients often vary more than controls, so one side's spread may be four times the other's."""
+"""Rows of σ², τ₁² and τ₂². Patients often vary more than controls, so one τ may be four times the other."""
 N_EM_STEPS = 50
 PRIOR_FEATURES = 20
 """A comparison's own prior leans on that of all comparisons as if on so many more features."""

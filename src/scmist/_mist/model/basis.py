@@ -77,7 +77,7 @@ class Basis(ABC):
         """Return brief shapes of change (columns), which a test tries one at a time."""
 
     def pace(self, covered: float) -> tuple[np.ndarray, np.ndarray]:
-        """Return some times, and each on the clock by which a curve's steepness is judged. Cells span `covered` of time."""
+        """Return some times, and each on the clock by which steepness is judged. Cells span `covered` of time."""
         return np.array([0.0, 1.0]), np.array([0.0, 1.0])
 
     @abstractmethod
@@ -150,7 +150,7 @@ class Spline(Basis):
         return Spline(finer if self.degree > 1 else self.knots, self.degree)(time)
 
     def pace(self, covered: float) -> tuple[np.ndarray, np.ndarray]:
-        """Count each step between knots nearly in full where cells crowd, or any wobble of the curve there would be its steepest."""
+        """Stretch the steps between knots where cells crowd, or any wobble there would be a curve's steepest part."""
         times = np.r_[-1, self.knots, 2]
         return times, np.cumsum(np.r_[-1, np.maximum(np.diff(times), covered / (N_SPLINES - 1))])
 

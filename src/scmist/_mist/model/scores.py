@@ -152,10 +152,12 @@ class Contrast:
         before, within = (np.mean(compare(steps, middle[:, None]), axis=1) for compare in (np.less, np.equal))
         fastest = time[middle] + (0.5 - before) / within * np.diff(time)[middle]
         has_cells = inside(fastest, self.axis.common(self.groups), 0) & (self.axis.points is None)
+        # A curve's steepest point leans towards a knot, so between knots the interval reaches half a step further.
+        reach = np.minimum(np.diff(time), np.median(np.diff(time))) / 2 * (self.axis.points is None)
         return {
             "fastest_time": np.where(has_cells, fastest, time[middle + 1]),
-            "fastest_time_lower": time[early[shortest]],
-            "fastest_time_upper": time[late[shortest] + 1],
+            "fastest_time_lower": (time[:-1] - reach).clip(time[0])[early[shortest]],
+            "fastest_time_upper": (time[1:] + reach).clip(max=time[-1])[late[shortest]],
         }
 
     def _from_draws(
