@@ -14,6 +14,7 @@ from ._info import info as info
 from ._lead_lag import lead_lag_table as lead_lag_table
 from ._lead_lag import other_curves as other_curves
 from ._locus import locus as locus
+from ._marker_table import marker_table as marker_table
 from ._pvalues import pvalues as pvalues
 from ._region import region as region
 from ._samples import samples as samples

@@ -4,6 +4,7 @@ from ._genome import genome as genome
 from ._heatmap import heatmap as heatmap
 from ._lead_lag import lead_lag as lead_lag
 from ._locus import locus as locus
+from ._markers import markers as markers
 from ._pvalues import pvalues as pvalues
 from ._qc import qc as qc
 from ._region import region as region
