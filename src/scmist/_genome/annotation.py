@@ -1,10 +1,14 @@
 """Find the features, such as genes, that lie at regions."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from .._core.access import SYMBOL
 from .._core.jit import kernel
+from .coordinates import chromosome_key
 from .sites import shared_chromosomes
 from .tables import Locations
 
@@ -13,18 +17,54 @@ _FAR = 2**62
 
 def overlapping(regions: pd.DataFrame, features: pd.DataFrame) -> list[np.ndarray]:
     """Return, for each region, the rows of the features that share a base with it, in order of their start."""
-    found = [np.empty(0, dtype=np.int64)] * len(regions)
-    chromosomes = regions.groupby("chrom", observed=True).indices
-    names = list(chromosomes)
-    starts, ends = regions["start"].to_numpy(), regions["end"].to_numpy()
-    for c, rows in shared_chromosomes(names, features):
-        rows = rows[np.argsort(features["start"].to_numpy()[rows], kind="stable")]
-        start, end = features["start"].to_numpy()[rows], features["end"].to_numpy()[rows]
-        reach = np.maximum.accumulate(end)
-        for r in chromosomes[names[c]]:
-            near = slice(np.searchsorted(reach, starts[r], side="right"), np.searchsorted(start, ends[r]))
-            found[r] = rows[near][end[near] > starts[r]]
-    return found
+    found = overlap_matrix(regions, features, np.arange(len(regions)), len(regions))
+    return np.split(found.indices, found.indptr[1:])[:-1]
+
+
+def overlap_matrix(regions: pd.DataFrame, features: pd.DataFrame, owner: np.ndarray, n_owners: int) -> sparse.csr_array:
+    """Return (owners, features): whether a feature shares a base with any of the regions that have one `owner`."""
+    numbers: dict[str, int] = {}
+    (first, stop), (start, end) = _on_one_axis(regions, numbers, -1), _on_one_axis(features, numbers, -2)
+    order, by_owner = np.argsort(start, kind="stable"), np.argsort(owner, kind="stable")
+    edges = np.append(0, np.bincount(owner, minlength=n_owners).cumsum())
+    start, end = start[order], end[order]
+    found, pointers = _overlaps(first[by_owner], stop[by_owner], edges, start, end, np.maximum.accumulate(end))
+    return sparse.csr_array((np.ones(len(found), bool), order[found], pointers), (n_owners, len(features)))
+
+
+def _on_one_axis(table: pd.DataFrame, numbers: dict[str, int], missing: int) -> list[np.ndarray]:
+    """Return starts and ends with the chromosomes laid end to end, numbering those that are new."""
+    chrom = pd.Categorical(table["chrom"])
+    own = [numbers.setdefault(chromosome_key(name), len(numbers)) for name in chrom.categories]
+    offset = np.array([*own, missing], dtype=np.int64)[chrom.codes] << 34
+    return [offset + table[side].to_numpy(np.int64) for side in ("start", "end")]
+
+
+@kernel
+def _overlaps(
+    first: np.ndarray, stop: np.ndarray, edges: np.ndarray, start: np.ndarray, end: np.ndarray, reach: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """List each owner's features once. Features are sorted by `start`, and `reach` is the furthest end so far."""
+    found, pointers, last_owner = np.empty(len(start), np.int32), np.zeros_like(edges), np.full(len(start), -1)
+    n_found = 0
+    for owner in range(len(edges) - 1):
+        if n_found + len(start) > len(found):
+            found = np.concatenate((found, found))
+        for i in range(edges[owner], edges[owner + 1]):
+            j = np.searchsorted(reach, first[i], side="right")
+            while j < len(start) and start[j] < stop[i]:
+                if end[j] > first[i] and last_owner[j] != owner:
+                    found[n_found], last_owner[j] = j, owner
+                    n_found += 1
+                j += 1
+        pointers[owner + 1] = n_found
+    return found[:n_found], pointers
+
+
+def gene_keys(names: Iterable[object]) -> pd.Index:
+    """Return what the spellings of a gene share: neither case nor the version of an Ensembl id counts."""
+    text = pd.Index([str(name).strip().casefold() for name in names], dtype=object)
+    return text.str.replace(r"^(ens[a-z]*\d+)\.\d+$", r"\1", regex=True)
 
 
 def feature_names(features: pd.DataFrame) -> np.ndarray:
@@ -47,12 +87,9 @@ def nearest_genes(
 
     `promoters` has a row for each of the `genes`. A region on a chromosome without genes gets missing values.
     """
-    forward = (genes["strand"] == "+").to_numpy()
-    tss = np.where(forward, genes["start"], genes["end"] - 1)
-    by_promoter, in_promoter = _closest(regions, promoters, tss)
-    by_body, in_body = _closest(regions, genes, tss)
+    forward, tss = (genes["strand"] == "+").to_numpy(), gene_starts(genes)
+    gene, in_promoter, in_body = nearest_rows(regions, genes, promoters)
     _, in_exon = _closest(regions, exons, exons["start"].to_numpy(np.int64))
-    gene = np.where(in_promoter, by_promoter, by_body)
     nearest_base = np.clip(tss[gene], regions.start, _last_bases(regions))
     distance = (nearest_base - tss[gene]) * np.where(forward[gene], 1, -1)
     body = "intron" if len(exons) else "gene body"
@@ -67,6 +104,18 @@ def nearest_genes(
             ),
         }
     )
+
+
+def gene_starts(genes: pd.DataFrame) -> np.ndarray:
+    """Return the first transcribed base of each gene."""
+    return np.where(genes["strand"] == "+", genes["start"], genes["end"] - 1)
+
+
+def nearest_rows(regions: Locations, genes: pd.DataFrame, promoters: pd.DataFrame) -> tuple[np.ndarray, ...]:
+    """Return the row of each region's gene, or -1, and whether the region touches a promoter, and a gene's body."""
+    by_promoter, in_promoter = _closest(regions, promoters, gene_starts(genes))
+    by_body, in_body = _closest(regions, genes, gene_starts(genes))
+    return np.where(in_promoter, by_promoter, by_body), in_promoter, in_body
 
 
 def _labels(names: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -49,3 +49,16 @@ def interval_names(chrom: pd.Categorical, start: np.ndarray, end: np.ndarray) ->
         pieces = labels.gather(chrom.codes[part]), pl.Series(start[part]), pl.lit("-"), pl.Series(end[part])
         names[part] = pl.select(pl.concat_str(*pieces)).to_series().to_numpy()
     return pd.Index(names, copy=False)
+
+
+def merged(start: np.ndarray, end: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return sorted intervals that cover the same, and of which none overlap or touch."""
+    start, end = np.sort(start), np.sort(end)
+    apart = start[1:] > end[:-1]
+    return np.r_[start[:1], start[1:][apart]], np.r_[end[:-1][apart], end[-1:]]
+
+
+def ranges(first: np.ndarray, stop: np.ndarray) -> np.ndarray:
+    """Return all numbers from each `first` to before its `stop`."""
+    lengths = stop - first
+    return np.repeat(stop - np.cumsum(lengths), lengths) + np.arange(lengths.sum())

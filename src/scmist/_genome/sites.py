@@ -15,6 +15,10 @@ from .._core.columns import labels_of
 from .._core.text import listing
 from .coordinates import MAX_POSITION, chromosome_key, chromosome_rank
 
+MIN_OVERRUN, MIN_LONGER_CHROMOSOMES, MAX_BUILD_CHANGE = 500_000, 3, 0.1
+"""Between hg19 and hg38, several chromosomes change either way by 0.5 to 3 million bases. The unknown
+ends of chromosomes, where there are no sites, are shorter."""
+
 
 @dataclass(frozen=True)
 class Sites:
@@ -51,6 +55,11 @@ class Sites:
             columns, codes, start = columns[order], codes[order], start[order]
         firsts = codes.searchsorted(np.arange(len(names), dtype=codes.dtype))
         return cls(columns, names, np.append(firsts, len(codes)), start)
+
+    def only(self, kept: np.ndarray) -> Sites:
+        """Return some of the sites."""
+        edges = np.append(0, np.cumsum(kept))[self.edges]
+        return Sites(self.columns[kept], self.chromosomes, edges, self.start[kept])
 
     def end_of(self, adata: AnnData, sites: np.ndarray) -> np.ndarray:
         """Return where each site ends. One without an end in ``var["end"]`` is one base wide."""
@@ -136,3 +145,38 @@ def refuse_other_genome(sites: Sites, regions: pd.DataFrame, what: str) -> None:
             f"The sites and {what} share no chromosome: the sites have {listing(sites.chromosomes, 3)}, "
             f"and {what} {listing(regions['chrom'].unique(), 3)}. Rename the chromosomes of one."
         )
+
+
+def refuse_other_build(tested: pd.DataFrame, regions: pd.DataFrame, what: str) -> None:
+    """Refuse regions that seem to lie on other chromosomes, or on another build, than all that was `tested`.
+
+    Nothing says how long a chromosome is. But where the tested places span a genome, those of another build run a
+    little past them on several chromosomes: further than any gap between them, and by a few percent at most.
+    """
+    by_chromosome = tested.groupby("chrom", observed=True)
+    spans, shared = by_chromosome.agg(first=("start", "min"), last=("end", "max")), []
+    own = regions.groupby("chrom", observed=True).agg(first=("start", "min"), last=("start", "max"), end=("end", "max"))
+    for c, rows in shared_chromosomes(list(spans.index), own.reset_index()):
+        theirs = own.iloc[rows]
+        shared.append((*spans.iloc[c], theirs["first"].min(), theirs["last"].max(), theirs["end"].max()))
+    if not shared:
+        raise ValueError(
+            f"The data and {what} share no chromosome: the data has {listing(spans.index, 3)}, "
+            f"and {what} {listing(own.index, 3)}. Rename the chromosomes of one."
+        )
+    first, last, own_first, own_last, own_end = np.transpose(shared)
+    gaps = tested.sort_values("start").groupby("chrom", observed=True)["start"].diff().dropna()
+    margin = max(MIN_OVERRUN, gaps.quantile(0.9999) if len(gaps) else np.inf)
+    overrun = (own_last - last)[own_last - last > margin] / last[own_last - last > margin]
+    if ((own_first > last + margin) | (own_end < first - margin)).all():
+        problem = "lie wholly outside what was tested"
+    elif len(overrun) >= MIN_LONGER_CHROMOSOMES and np.median(overrun) < MAX_BUILD_CHANGE:
+        problem = (
+            f"run past the end of the data on {len(overrun)} chromosomes, by up to {(own_last - last).max():,} bases"
+        )
+    else:
+        return
+    raise ValueError(
+        f"{what[0].upper()}{what[1:]} {problem}, as on another genome build. Lift them over to the data's build. "
+        "If they are on it, leave out those that lie beyond the data."
+    )

@@ -8,6 +8,8 @@ import pandas as pd
 from .._core.text import listing
 from .coordinates import MAX_POSITION
 
+LOCATION = ["chrom", "start", "end"]
+
 
 class Locations(NamedTuple):
     """Where the rows of a table lie. Rows that are not `known` have the coordinates 0."""
@@ -20,7 +22,7 @@ class Locations(NamedTuple):
 
 def locations_of(table: pd.DataFrame) -> Locations:
     """Return the columns ``chrom``, ``start`` and ``end``. They may have gaps, but no impossible values."""
-    known = table[["chrom", "start", "end"]].notna().all(axis=1).to_numpy()
+    known = table[LOCATION].notna().all(axis=1).to_numpy()
     start, end = (
         np.where(known, pd.to_numeric(table[name], errors="coerce").to_numpy(float, na_value=np.nan), 0)
         for name in ("start", "end")

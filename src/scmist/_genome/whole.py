@@ -13,6 +13,7 @@ from .._core.runner import Runner
 from .._stats.global_level import is_locus
 from .sites import Sites
 from .stored import StoredRegions
+from .tables import LOCATION
 
 LEVEL, FROM_SEARCH = "global_level", "from_search"
 N_STRETCHES, STRETCH_SITES = 64, 1024
@@ -48,11 +49,14 @@ def genome_logits(adata: AnnData, rows: np.ndarray) -> np.ndarray | None:
 
 def with_origin(regions: pd.DataFrame, sites: AnnData) -> pd.DataFrame:
     """Mark the regions that a search for change in these sites found, if there are any."""
-    where = ["chrom", "start", "end"]
-    places, found = pd.MultiIndex.from_frame(regions[where]), np.zeros(len(regions), bool)
+    found = np.zeros(len(regions), bool)
     for key, record in records_of(sites.uns).items():
         if record["tool"] in StoredRegions.TOOLS and record.get("signed", True) and key in sites.uns:
-            found |= places.isin(pd.MultiIndex.from_frame(read_table(sites, key)[where]))
+            searched = read_table(sites, key)[LOCATION]
+            rows = np.flatnonzero(regions["start"].isin(searched["start"]))
+            found[rows] |= pd.MultiIndex.from_frame(regions[LOCATION].iloc[rows]).isin(
+                pd.MultiIndex.from_frame(searched)
+            )
     return regions.assign(**{FROM_SEARCH: found}) if found.any() else regions
 
 

@@ -8,10 +8,13 @@ from ._dm_table import dm_table as dm_table
 from ._dmc_summary import dmc_summary as dmc_summary
 from ._dmc_table import dmc_table as dmc_table
 from ._dmr_table import dmr_table as dmr_table
+from ._enrichment_table import enrichment_table as enrichment_table
 from ._heatmap import heatmap as heatmap
 from ._info import info as info
 from ._lead_lag import lead_lag_table as lead_lag_table
 from ._lead_lag import other_curves as other_curves
+from ._link import link as link
+from ._link import link_table as link_table
 from ._locus import locus as locus
 from ._traces import traces as traces
 from ._trends import trends as trends

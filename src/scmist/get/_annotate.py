@@ -8,12 +8,9 @@ from .._core.files import StrPath
 from .._core.log import logger
 from .._core.text import listing
 from .._genome.annotation import nearest_genes
-from .._genome.tables import locations_of
+from .._genome.tables import LOCATION, locations_of
 from ..io import read_regions
-from ..io._gtf import is_gtf, read_genes_and_exons
-from ..io._text import existing_file
-
-_LOCATION = ["chrom", "start", "end"]
+from ..io._genes import read_annotation
 
 
 def annotate(
@@ -58,14 +55,8 @@ def annotate(
     >>> regions.query("annotation == 'promoter'")["nearest_gene"]  # doctest: +SKIP
     """
     table = regions if isinstance(regions, pd.DataFrame) else read_regions(regions)
-    places = locations_of(table if set(_LOCATION) <= set(table.columns) else read_regions(table))
-    genes, exons = _read_genes(annotation)
-    if gene_types is not None:
-        genes = _of_types(genes, [gene_types] if isinstance(gene_types, str) else list(gene_types))
-    genes = _stranded(genes)
-    promoters = read_regions(
-        genes[[*_LOCATION, "strand"]], feature="promoter", upstream=upstream, downstream=downstream
-    )
+    places = locations_of(table if set(LOCATION) <= set(table.columns) else read_regions(table))
+    genes, promoters, exons = read_annotation(annotation, upstream, downstream, gene_types)
     found = nearest_genes(places, genes, promoters, exons)
     if (unplaced := places.known & found["annotation"].isna().to_numpy()).any():
         chromosomes = listing(places.chrom[unplaced].unique(), 3)
@@ -76,26 +67,3 @@ def annotate(
             )
         logger.warning("The annotation has no gene on %s, so %d regions get none.", chromosomes, unplaced.sum())
     return table.assign(**{name: column.array for name, column in found.items()})
-
-
-def _read_genes(annotation: StrPath | pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
-    if isinstance(annotation, pd.DataFrame) or not is_gtf(path := existing_file(annotation)):
-        genes = read_regions(annotation)
-        return genes, genes.iloc[:0]
-    genes, exons = read_genes_and_exons(path)
-    return read_regions(genes, one_based=True), exons.assign(start=exons["start"] - 1)
-
-
-def _of_types(genes: pd.DataFrame, types: list[str]) -> pd.DataFrame:
-    known = genes["gene_type"].dropna().unique() if "gene_type" in genes else []
-    if not types or not set(types) <= set(known):
-        raise ValueError(f"gene_types must be among the annotation's ({listing(known, 10) or 'none'}), not {types}.")
-    return genes[genes["gene_type"].isin(types)]
-
-
-def _stranded(genes: pd.DataFrame) -> pd.DataFrame:
-    if "strand" not in genes or (unknown := genes["strand"] == ".").all():
-        raise ValueError("The annotation has no strands, so a gene could start at either end. Use one with strands.")
-    if unknown.any():
-        logger.warning("%s have no strand, and are left out of the annotation.", listing(genes.index[unknown]))
-    return genes[~unknown]

@@ -6,11 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import polars as pl
 
 from .._core.access import SYMBOL
 from .._core.columns import MISSING
 from .._core.log import logger
 from .._core.text import listing
+from .._genome.tables import LOCATION
 from ._tables import (
     ROW_NAMES,
     UNIT,
@@ -22,11 +24,13 @@ from ._tables import (
     normal_name,
     read_rows,
 )
-from ._text import saved_lines
+from ._text import HEAD_BYTES, saved_lines
 from ._values import ERROR_VALUE, as_coordinates, is_number
 
-LOCATION = ["chrom", "start", "end"]
 MAX_BED_SCORE = 1000
+BED_COLUMNS = 6
+"""Those that are read."""
+LARGE_BYTES = 2**16
 CHECKED = "zero_based"
 """In the ``attrs`` of regions that were read already, so that they are never shifted again."""
 
@@ -73,6 +77,8 @@ _SPELLINGS = {
 
 def read_intervals(path: Path) -> pd.DataFrame:
     """Return the rows as text, indexed by line number. Without a header, the columns are numbered."""
+    if (plain := _read_plain_bed(path)) is not None:
+        return plain
     lines = saved_lines(path, fits=_find_start)
     start = _find_start(lines)
     if start is None:
@@ -104,6 +110,33 @@ def read_intervals(path: Path) -> pd.DataFrame:
     is_summary = is_total(chrom) | (is_total(first) & (chrom == ""))
     is_comment = first.isin(list(filter(_COMMENT.match, first.unique())))
     return rows[~(is_comment | is_summary)]
+
+
+def _read_plain_bed(path: Path) -> pd.DataFrame | None:
+    """Read a large BED file as programs write it, many times faster. Anything else is left to the careful reader."""
+    if path.stat().st_size < LARGE_BYTES:
+        return None
+    first = "".join(saved_lines(path, HEAD_BYTES)[:1]).split("\t")
+    if not _is_interval(first):
+        return None
+    types = {str(i): pl.Int64 if i in (1, 2) else pl.String for i in range(len(first))}
+    try:
+        rows = pl.read_csv(path, separator="\t", has_header=False, schema=types, quote_char=None, glob=False)
+    except (OSError, pl.exceptions.PolarsError):
+        return None
+    if any(rows.null_count().row(0)):
+        return None
+    columns = {i: rows[str(i)].to_numpy() for i in (1, 2)}
+    for i in {0, *range(3, min(len(first), BED_COLUMNS))}:
+        labels = rows[str(i)].unique(maintain_order=True)
+        if labels.str.contains(r'^\s|\s$|"').any():
+            return None
+        codes = rows[str(i)].cast(pl.Enum(labels)).to_physical().to_numpy()
+        columns[i] = pd.Categorical.from_codes(codes, labels.to_list())
+    names = pd.Series(columns[0].categories)
+    if is_total(names).any() or names.str.match(_COMMENT).any():
+        return None
+    return pd.DataFrame(dict(sorted(columns.items())), pd.RangeIndex(1, len(rows) + 1), copy=False)
 
 
 def _find_start(lines: list[str]) -> TableStart | None:
@@ -195,7 +228,7 @@ def counts_from_one(table: pd.DataFrame, regions: pd.DataFrame, *, is_named_bed:
 def _are_tiles(start: np.ndarray, end: np.ndarray) -> bool:
     """Whether 0-based regions lie on a grid and have one width, but for a few at the ends of chromosomes."""
     width = (end - start).astype(np.int64)
-    if len(np.unique(start)) < 2 or 2 * np.count_nonzero(width == width.max()) <= len(width):
+    if len(start) == 0 or np.ptp(start) == 0 or 2 * np.count_nonzero(width == width.max()) <= len(width):
         return False
     return np.gcd.reduce(start.astype(np.int64), initial=width.max()) >= _MIN_TILE
 
@@ -256,7 +289,7 @@ def _are_scores(column: pd.Series, *, is_bed6: bool) -> bool:
 
 def _refuse_row_numbers(table: pd.DataFrame) -> None:
     """Refuse R's row numbers before numbered chromosomes, which without a header would pass for BED."""
-    if table.shape[1] < 4 or table.iloc[:, 0].duplicated().any():
+    if table.shape[1] < 4 or table.iloc[:, 0].nunique(dropna=False) < len(table):
         return
     row, chrom, start, end = (pd.to_numeric(table.iloc[:, i], errors="coerce") for i in range(4))
     if (

@@ -1,7 +1,9 @@
 from ._diagnostics import diagnostics as diagnostics
 from ._dispersion import dispersion as dispersion
+from ._enrichment import enrichment as enrichment
 from ._heatmap import heatmap as heatmap
 from ._lead_lag import lead_lag as lead_lag
+from ._link import link as link
 from ._locus import locus as locus
 from ._qc import qc as qc
 from ._trajectory import trajectory as trajectory

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterable
 from copy import copy
-from typing import Any
+from os import PathLike
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,20 +20,25 @@ from .._core.files import StrPath
 from .._core.log import logger
 from .._core.results import result_names
 from .._core.runner import Runner
+from .._genome.coordinates import merged, ranges
 from .._genome.sites import Sites, refuse_other_genome
-from .._genome.whole import LEVEL, sampled_level, with_origin
+from .._genome.whole import FROM_SEARCH, LEVEL, sampled_level, with_origin
 from ..io import read_regions
 from ..io._matrices import MAX_DENSE_ENTRIES
+from ..io._region_sets import RegionSets, read_region_sets
 
 BLOCK_ENTRIES = 2**24
 """Cells × sites that a block spans."""
+Sums = tuple[np.ndarray, list[sparse.csr_array]]
+"""Some features, and their methylated and total counts in each observation."""
 
 
 @shared_arguments
 def count_regions(
     adata: Data,
-    regions: StrPath | pd.DataFrame,
+    regions: RegionSets,
     *,
+    groupby: str | None = None,
     modality: str | None = None,
     methylated_layer: str = METHYLATED,
     total_layer: str = TOTAL,
@@ -49,10 +57,14 @@ def count_regions(
     regions
         A result of :func:`scmist.get.dmr_table`, or anything that :func:`scmist.io.read_regions` takes or returns.
         Regions may overlap. A site counts in those that hold its start.
+    groupby
+        A column of `regions`, such as ``"name"``, the fourth of a BED file. All regions that share a value are then
+        summed into one feature, in which a site counts once. With several files, or a mapping from names to files or
+        tables, each is such a set. See :doc:`/enrichment`.
 
     Returns
     -------
-    A new AnnData in memory, with the same `obs` and `obsm`, and one feature for each region in the order given.
+    A new AnnData in memory, with the same `obs` and `obsm`, and one feature for each region or set, in the order given.
 
     ``layers["methylated"]``, ``layers["total"]``
         The sums. They are sparse if there are more than 250 million entries.
@@ -60,6 +72,7 @@ def count_regions(
         Levels, with NaN for not observed, or None if the layers are sparse.
     ``var``
         The columns of `regions`. ``from_search`` marks any that a search for change in `adata` found.
+        Sets have ``n_regions`` and ``n_sites``, and no location.
     ``obs["global_level"]``
         The level over all sites, from which `adjust_global` knows the genome's course. If no reader has recorded it,
         it comes from 65,000 sites spread over the genome. One locus gives none.
@@ -69,12 +82,14 @@ def count_regions(
     >>> regions = scmist.get.dmr_table(sites, key="scan", max_qvalue=0.05)  # doctest: +SKIP
     >>> adata = scmist.pp.count_regions(sites, regions)  # doctest: +SKIP
     """
-    met, runner, var = modality_of(adata, modality), Runner(n_jobs, progress=progress), read_regions(regions)
+    met, runner = modality_of(adata, modality), Runner(n_jobs, progress=progress)
+    are_sets = groupby is not None or not isinstance(regions, str | PathLike | pd.DataFrame)
+    table = read_region_sets(regions, groupby) if are_sets else read_regions(regions)
     sites = Sites.of(met, np.ones(met.n_vars, bool))
     sites.refuse_repeats(met)
-    refuse_other_genome(sites, var, "the regions")
-    first, stop = sites.within(var)
-    inside = _sites_inside(first, stop)
+    refuse_other_genome(sites, table, "the regions")
+    var, spans = (_of_sets if are_sets else _of_regions)(with_origin(table, met), *sites.within(table))
+    inside = ranges(*merged(spans.first, spans.stop))
     if len(inside) == 0:
         logger.warning("No site lies in any region. Are the sites and the regions on the same genome assembly?")
     cuts = np.flatnonzero(np.diff(inside // max(BLOCK_ENTRIES // met.n_obs, 1))) + 1
@@ -82,14 +97,12 @@ def count_regions(
     layers: dict[str, Any] = {"methylated_layer": methylated_layer, "total_layer": total_layer}
     with open_source(met, np.arange(met.n_obs), runner, **layers, scratch=scratch, in_order=True) as source:
         blocks = [(source.block(sites.columns[part]), part) for part in np.split(inside, cuts) if len(part)]
-        parts = list(runner.map(_sum_block, blocks, first, stop, description="Counting"))
+        sums = _gathered(runner.map(_sum_block, blocks, spans, description="Counting"), len(var), met.n_obs)
         level = None if LEVEL in met.obs.columns else sampled_level(source, sites, runner)
-    methylated, total = (_joined([(rows, sums[i]) for rows, sums in parts], len(var), met.n_obs) for i in range(2))
+    methylated, total = map(_as_layer, sums)
 
     results = result_names(met, "obs")
-    counted = new_counts(
-        methylated, total, in_memory(met.obs).drop(columns=results, errors="ignore"), with_origin(var, met)
-    )
+    counted = new_counts(methylated, total, in_memory(met.obs).drop(columns=results, errors="ignore"), var)
     if level is not None:
         counted.obs[LEVEL] = level
     counted.obsm = {name: _loaded(entry) for name, entry in met.obsm.items()}
@@ -98,39 +111,71 @@ def count_regions(
     return counted
 
 
-def _sites_inside(first: np.ndarray, stop: np.ndarray) -> np.ndarray:
-    """Return the sites that some region holds."""
-    order = np.argsort(first)
-    reached = np.maximum.accumulate(stop[order])
-    return _ranges(np.maximum(first[order], np.append(0, reached[:-1])), reached)
+class _Spans(NamedTuple):
+    """Runs of sites, sorted by their `first`, and the feature that each counts in. `reach` is the furthest stop so far."""
+
+    first: np.ndarray
+    stop: np.ndarray
+    reach: np.ndarray
+    feature: np.ndarray
+
+    @classmethod
+    def of(cls, first: np.ndarray, stop: np.ndarray, feature: np.ndarray) -> _Spans:
+        order = np.argsort(first)
+        return cls(first[order], stop[order], np.maximum.accumulate(stop[order]), feature[order])
 
 
-def _ranges(first: np.ndarray, stop: np.ndarray) -> np.ndarray:
-    lengths = stop - first
-    return np.repeat(stop - np.cumsum(lengths), lengths) + np.arange(lengths.sum())
+def _of_regions(regions: pd.DataFrame, first: np.ndarray, stop: np.ndarray) -> tuple[pd.DataFrame, _Spans]:
+    return regions, _Spans.of(first, stop, np.arange(len(first)))
 
 
-def _sum_block(part: tuple[Block, np.ndarray], first: np.ndarray, stop: np.ndarray) -> tuple[np.ndarray, list[Any]]:
-    """Return the regions that reach into a block, and their sums there."""
+def _of_sets(regions: pd.DataFrame, first: np.ndarray, stop: np.ndarray) -> tuple[pd.DataFrame, _Spans]:
+    """Join the runs of one set that overlap, so that its sites count once."""
+    names, codes = regions["name"].cat.categories, regions["name"].cat.codes.to_numpy(np.int64)
+    (feature, first), (_, stop) = (np.divmod(side, 2**32) for side in merged(codes << 32 | first, codes << 32 | stop))
+    n_regions = np.bincount(codes, minlength=len(names))
+    var = pd.DataFrame({"n_regions": n_regions, "n_sites": np.bincount(feature, stop - first).astype(np.int64)}, names)
+    if FROM_SEARCH in regions:
+        var[FROM_SEARCH] = np.bincount(codes, regions[FROM_SEARCH]) > n_regions / 2
+    return var, _Spans.of(first, stop, feature)
+
+
+def _sum_block(part: tuple[Block, np.ndarray], spans: _Spans) -> Sums:
+    """Return the features that reach into a block, and their sums there."""
     block, sites = part
-    rows = np.flatnonzero((first <= sites[-1]) & (stop > sites[0]))
-    low, high = np.searchsorted(sites, first[rows]), np.searchsorted(sites, stop[rows])
-    members, pointers = _ranges(low, high), np.append(0, np.cumsum(high - low))
-    membership = sparse.csr_array((np.ones(len(members), np.int64), members, pointers), (len(rows), len(sites)))
-    return rows, [membership @ counts for counts in block.sparse_counts()]
+    near = np.arange(spans.reach.searchsorted(sites[0], "right"), spans.first.searchsorted(sites[-1], "right"))
+    near = near[spans.stop[near] > sites[0]]
+    low, high = np.searchsorted(sites, spans.first[near]), np.searchsorted(sites, spans.stop[near])
+    features, row = np.unique(spans.feature[near], return_inverse=True)
+    entries = np.repeat(row, high - low), ranges(low, high)
+    membership = sparse.csr_array((np.ones(len(entries[0]), np.int64), entries), (len(features), len(sites)))
+    return features, [membership @ counts for counts in block.sparse_counts()]
 
 
-def _joined(parts: list[tuple[np.ndarray, Any]], n_regions: int, n_obs: int) -> Any:
-    """Add up the blocks' sums into a layer of observations by regions."""
-    sums = sparse.csr_array((n_regions, n_obs), dtype=np.int64)
-    if parts:
-        rows = np.concatenate([rows for rows, _ in parts])
-        owners = sparse.csr_array((np.ones(len(rows), np.int64), (rows, np.arange(len(rows)))), (n_regions, len(rows)))
-        sums = owners @ sparse.vstack([part for _, part in parts], format="csr")
+def _gathered(parts: Iterable[Sums], n_features: int, n_obs: int) -> list[sparse.csr_array]:
+    """Add up the blocks' sums. A set is in every block, so this is done whenever those that wait have doubled."""
+    waiting: list[Sums] = [(np.arange(n_features), [sparse.csr_array((n_features, n_obs), dtype=np.int64)] * 2)]
+    n_entries = 0
+    for part in parts:
+        waiting.append(part)
+        n_entries += part[1][1].nnz
+        if n_entries > max(waiting[0][1][1].nnz, BLOCK_ENTRIES):
+            waiting, n_entries = [(np.arange(n_features), _joined(waiting, n_features))], 0
+    return _joined(waiting, n_features)
+
+
+def _joined(parts: list[Sums], n_features: int) -> list[sparse.csr_array]:
+    rows = np.concatenate([rows for rows, _ in parts])
+    owners = sparse.csr_array((np.ones(len(rows), np.int64), (rows, np.arange(len(rows)))), (n_features, len(rows)))
+    return [owners @ sparse.vstack([sums[i] for _, sums in parts], format="csr") for i in range(2)]
+
+
+def _as_layer(sums: sparse.csr_array) -> Any:
+    """Return sums as a layer of observations by features."""
     if sums.data.max(initial=0) > MAX_COUNT:
         raise ValueError(f"A region has more than {MAX_COUNT:,} reads in one observation. Use smaller regions.")
     layer = sums.astype(np.int32).T
-    return sparse.csr_matrix(layer) if n_regions * n_obs > MAX_DENSE_ENTRIES else layer.toarray(order="C")
+    return sparse.csr_matrix(layer) if math.prod(layer.shape) > MAX_DENSE_ENTRIES else layer.toarray(order="C")
 
 
 def _loaded(entry: Any) -> Any:

@@ -2,31 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
-from anndata import AnnData
 
 from .._core.access import Data, modality_of, obs_column
 from .._core.checks import Seed, storable_seed
-from .._core.counts import METHYLATED, TOTAL, Source, has_counts, open_inputs, open_source
+from .._core.counts import METHYLATED, TOTAL, has_counts, open_source
 from .._core.docs import shared_arguments
+from .._core.expression import given_sizes
 from .._core.files import StrPath
 from .._core.log import logger
+from .._core.partners import other_modality
 from .._core.results import claim_slots, write_result
 from .._core.runner import Runner
-from .._core.text import listing
 from .._mist.lead_lag import run
 from .._mist.lead_lag.design import Pairs, find_pairs, shared_cells
-from .._mist.lead_lag.expression import Genes, estimated_sizes, expression_input, given_sizes
+from .._mist.lead_lag.expression import open_genes
 from .._mist.lead_lag.model.in_cells import on_one_clock
 from .._mist.lead_lag.model.lags import ExpressionSettings
 from .._mist.lead_lag.stored import TOOL, VAR, VARM, as_result, lag_table
 from .._mist.model.basis import Spline
-from .._mist.model.layout import Cells
 from .._mist.stored import MistFit
 
 if TYPE_CHECKING:
@@ -69,9 +66,9 @@ def lead_lag(
         The modality to compare it with, in memory or lazy: accessibility if it has the two count layers, and otherwise
         raw RNA counts.
     pairs
-        Each feature's partner in `other`, by name or gene symbol: a column of the methylation's `var`, a mapping, or a
-        table of two columns with the features first. A feature or a partner may be in several pairs. By default,
-        features are paired by name, or else by symbol.
+        Each feature's partner in `other`, by name or gene symbol: a column of the methylation's `var`, a mapping, a table
+        of two columns with the features first, or :func:`scmist.get.link_table`, of which every row is a pair. A
+        feature or a partner may be in several pairs. By default, features are paired by name, or else by symbol.
     gene_symbols
         The column of `var` with gene symbols, in either modality, if it is not ``"gene_symbol"``.
     layer
@@ -111,7 +108,7 @@ def lead_lag(
     >>> scmist.tl.lead_lag(mdata, modality="met", other="rna")
     >>> table = scmist.get.lead_lag_table(mdata, modality="met")
     """
-    second = _other_modality(adata, modality, other)
+    second = other_modality(adata, modality, other, TOOL)
     fit, runner = MistFit.of(adata, modality, key), Runner(n_jobs, client, progress)
     if not isinstance(fit.axis.basis, Spline) or fit.axis.family.statistic != "mean":
         raise ValueError(
@@ -133,7 +130,7 @@ def lead_lag(
     else:
         settings = ExpressionSettings(**asdict(settings))
         sizes = None if size_factor_key is None else given_sizes(obs_column(adata, other, size_factor_key).iloc[rows])
-        opened = _open_genes(second, other, layer, rows, cells, sizes, runner, scratch)
+        opened = open_genes(second, other, layer, rows, cells, sizes, runner, scratch)
     with opened as source:
         plan = run.plan_other(fit, source, cells, settings, second.var_names, genes, runner)
         ranges = run.common_ranges(fit, plan, cells)
@@ -162,27 +159,3 @@ def lead_lag(
     adata = adata.copy() if copy else adata
     write_result(modality_of(adata, modality), key_added, TOOL, result)
     return adata if copy else None
-
-
-def _other_modality(adata: Data, modality: str, other: str) -> AnnData:
-    if not hasattr(adata, "mod"):
-        raise TypeError("lead_lag compares two modalities. Pass mudata.MuData({'met': adata, 'rna': rna}).")
-    if other not in (others := [name for name in adata.mod if name != modality]):
-        raise ValueError(f"other must name another modality ({listing(others) or 'there is none'}), not {other!r}.")
-    return adata.mod[other]
-
-
-@contextmanager
-def _open_genes(
-    rna: AnnData,
-    name: str,
-    layer: str | None,
-    rows: np.ndarray,
-    cells: Cells,
-    sizes: np.ndarray | None,
-    runner: Runner,
-    scratch: StrPath | None,
-) -> Iterator[Source]:
-    with open_inputs(rna, expression_input(rna, layer, name), rows, runner, scratch=scratch) as source:
-        genes = Genes(**vars(source))
-        yield genes.sized(estimated_sizes(genes, rna.n_vars, cells, runner) if sizes is None else sizes, rna.shape)

@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from ..._core.access import align, column_of, feature_labels
+from ..._core.access import column_of, feature_labels
 from ..._core.log import logger
+from ..._core.partners import look_up, rows_in
 from ..._core.text import listing
 from ..design import Design
 from ..model.layout import Cells
@@ -28,7 +29,7 @@ def find_pairs(met: AnnData, other: AnnData, pairs: Pairs, gene_symbols: str | N
         features, wanted, partners = np.arange(met.n_vars), met.var_names, namesakes(met, other, gene_symbols)
     else:
         (named, wanted), (symbols, other_symbols) = _as_names(met, pairs), _symbols(met, other, gene_symbols)
-        features, partners = _look_up(named, met.var_names, symbols), _look_up(wanted, other.var_names, other_symbols)
+        features, partners = look_up(named, met.var_names, symbols), look_up(wanted, other.var_names, other_symbols)
         if (features < 0).all() and len(named):
             raise ValueError(f"pairs must name methylation features first, and {listing(named, 3)} are none of them.")
     found = (features >= 0) & (partners >= 0)
@@ -47,7 +48,7 @@ def find_pairs(met: AnnData, other: AnnData, pairs: Pairs, gene_symbols: str | N
 def namesakes(met: AnnData, other: AnnData, gene_symbols: str | None) -> np.ndarray:
     """Return the position in the other modality of each feature's name or else symbol, or -1."""
     symbols, other_symbols = _symbols(met, other, gene_symbols)
-    by_name, by_symbol = (_look_up(own, other.var_names, other_symbols) for own in (met.var_names, symbols))
+    by_name, by_symbol = (look_up(own, other.var_names, other_symbols) for own in (met.var_names, symbols))
     return np.where(by_name < 0, by_symbol, by_name)
 
 
@@ -65,10 +66,12 @@ def _as_names(met: AnnData, pairs: Any) -> tuple[pd.Index, pd.Index]:
         pairs = column_of(met.var, pairs)
     if isinstance(pairs, Mapping | pd.Series):
         pairs = pd.Series(pairs, dtype=object).explode().to_frame()
+    if isinstance(pairs, pd.DataFrame) and {"feature", "gene"} <= set(pairs.columns):
+        pairs = pairs[["feature", "gene"]]
     if not isinstance(pairs, pd.DataFrame) or pairs.shape[1] not in (1, 2):
         raise ValueError(
-            "pairs must be the name of a column of var, a mapping from features to their partners, or a table of two "
-            "columns: the methylation features, and then their partners."
+            "pairs must be the name of a column of var, a mapping from features to their partners, a result of "
+            "get.link_table, or a table of two columns: the methylation features, and then their partners."
         )
     sides = (pairs.index, pairs.iloc[:, 0]) if pairs.shape[1] == 1 else (pairs.iloc[:, 0], pairs.iloc[:, 1])
     table = pd.DataFrame({side: np.asarray(names, dtype=object) for side, names in enumerate(sides)}).dropna()
@@ -78,20 +81,10 @@ def _as_names(met: AnnData, pairs: Any) -> tuple[pd.Index, pd.Index]:
     return pd.Index(table[0]), pd.Index(table["partner"])
 
 
-def _look_up(wanted: pd.Index, names: pd.Index, symbols: pd.Index) -> np.ndarray:
-    """Return the position of each name or else symbol, or -1. One that several features have names none of them."""
-    by_name, by_symbol = (
-        pd.Series(np.arange(len(own)), own)[~own.duplicated(keep=False)].reindex(wanted, fill_value=-1).to_numpy()
-        for own in (names, symbols)
-    )
-    return np.where(by_name < 0, by_symbol, by_name)
-
-
 def shared_cells(fit: MistFit, design: Design, cells: Cells, other: AnnData, name: str) -> tuple[np.ndarray, Cells]:
     """Return the positions in the other modality of the fit's cells that it has, and those of the `cells`."""
-    positions = pd.Series(np.arange(other.n_obs, dtype=float), other.obs_names)
-    rows = align(positions, fit.adata.obs_names, f"Modality {name!r}").to_numpy()[design.observations.rows]
-    shared = ~np.isnan(rows)
+    rows = rows_in(other, name, fit.adata.obs_names)[design.observations.rows]
+    shared = rows >= 0
     sizes = dict(zip(design.groups, cells.membership[shared].sum(axis=0), strict=True))
     if small := [group for group in fit.groups if sizes.get(group, 0) < fit.record["min_cells"]]:
         raise ValueError(
@@ -105,4 +98,4 @@ def shared_cells(fit: MistFit, design: Design, cells: Cells, other: AnnData, nam
         logger.warning(
             "Modality %r lacks %s of the fit's cells, and is fitted to the rest.", name, f"{(~shared).sum():,}"
         )
-    return rows[shared].astype(np.int64), cells
+    return rows[shared], cells

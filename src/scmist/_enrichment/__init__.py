@@ -1,0 +1,1 @@
+"""Enrichment of called regions in sets of regions, genes or motif hits."""

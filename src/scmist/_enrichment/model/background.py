@@ -1,0 +1,105 @@
+"""Each candidate's chance of being called, from traits such as its width and coverage: its propensity score.
+
+At the fit of a logistic regression, the controls weighted by their chances match the called candidates in every column
+of the basis (Li, Morgan and Zaslavsky 2018).
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.interpolate import BSpline
+from scipy.special import expit, logit
+
+N_INTERVALS = 6
+"""Of each trait's cubic spline."""
+INTERCEPT_SD, LINEAR_SD, SPLINE_SD, PRODUCT_SD = 30.0, 3.0, 1.5, 0.5
+"""The priors of the coefficients, in logits. They let a handful of calls be fitted, and many calls overrule them."""
+MAX_STEPS = 50
+PILOT_CONTROLS = 20_000
+"""Enough for a fit that only decides which controls to keep."""
+
+
+def trait_basis(traits: np.ndarray, called: np.ndarray) -> np.ndarray:
+    """Return (candidates, columns): a constant, the traits, a spline of each and their products.
+
+    Called candidates are often extreme, so they have half of the say in where knots lie. Each column is multiplied by
+    the standard deviation of its prior.
+    """
+    weights = np.where(called, 1 / max(called.sum(), 1), 1 / max((~called).sum(), 1))
+    knots = np.r_[0, 0, 0, np.linspace(0, 1, N_INTERVALS + 1), 1, 1, 1]
+    scaled, splines = [], []
+    for trait in traits.T[np.ptp(traits, axis=0) > 1e-9]:
+        centred = trait - np.average(trait, weights=weights)
+        scaled.append(centred / np.sqrt(np.average(centred**2, weights=weights)))
+        tie = np.unique(trait, return_inverse=True)[1]
+        mass = np.bincount(tie, weights) / weights.sum()
+        rank = (mass.cumsum() - mass / 2).clip(0, 1)
+        splines.append(SPLINE_SD * BSpline.design_matrix(rank, knots, 3).toarray()[tie])
+    products = [PRODUCT_SD * one * other for i, one in enumerate(scaled) for other in scaled[:i]]
+    return np.column_stack([np.full(len(traits), INTERCEPT_SD), *(LINEAR_SD * x for x in scaled), *splines, *products])
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The called candidates of one question, and their controls."""
+
+    rows: np.ndarray
+    called: np.ndarray
+    offset: np.ndarray
+    """Minus the log of the chance with which a control like each was kept."""
+
+    def chances(self, basis: np.ndarray) -> np.ndarray:
+        """Return the fitted chances of being called, given the sample's rows of the `basis`."""
+        return expit(self.offset + basis @ self._coefficients(basis))
+
+    def _coefficients(self, basis: np.ndarray) -> np.ndarray:
+        """Find the posterior mode by Newton's method."""
+        beta = np.zeros(basis.shape[1])
+        beta[0] = (logit(self.called.mean()) - self.offset.mean()) / INTERCEPT_SD
+
+        def loss(beta: np.ndarray) -> float:
+            logits = self.offset + basis @ beta
+            return np.logaddexp(0, logits).sum() - logits[self.called].sum() + beta @ beta / 2
+
+        least = loss(beta)
+        for _ in range(MAX_STEPS):
+            chance = expit(self.offset + basis @ beta)
+            gradient = (self.called - chance) @ basis - beta
+            step = np.linalg.solve(information(basis, chance), gradient)
+            if gradient @ step < 1e-6:
+                break
+            while (tried := loss(beta + step)) > least:
+                step /= 2
+            beta, least = beta + step, tried
+        return beta
+
+    def thinned(self, basis: np.ndarray, lottery: np.ndarray, n_each: float) -> Sample:
+        """Keep about `n_each` like controls for each call: local case-control sampling (Fithian and Hastie 2014).
+
+        `lottery` has a uniform number for every candidate, so that several questions keep the same controls.
+        """
+        if np.count_nonzero(~self.called) <= n_each * self.called.sum():
+            return self
+        step = max(np.count_nonzero(~self.called) // max(PILOT_CONTROLS, 2 * self.called.sum()), 1)
+        some = self.called | (np.cumsum(~self.called) % step == 0)
+        pilot = replace(self, offset=self.offset + np.log(step)).only(some)
+        logits = self.offset + (basis @ pilot._coefficients(basis[pilot.rows]))[self.rows]
+        log_share = np.minimum(np.log(n_each) + logits, 0)
+        kept = self.called | (lottery[self.rows] < np.exp(log_share - self.offset))
+        return replace(self, offset=self.offset - log_share).only(kept)
+
+    def only(self, kept: np.ndarray) -> Sample:
+        """Return a part of the sample."""
+        return Sample(self.rows[kept], self.called[kept], self.offset[kept])
+
+    def among(self, rows: np.ndarray) -> Sample:
+        """Return the sample with its rows numbered as among some sorted `rows`."""
+        return replace(self, rows=rows.searchsorted(self.rows))
+
+
+def information(basis: np.ndarray, chance: np.ndarray) -> np.ndarray:
+    """Return the posterior precision of the regression's coefficients."""
+    weighted = basis * np.sqrt(chance * (1 - chance))[:, None]
+    return weighted.T @ weighted + np.eye(basis.shape[1])

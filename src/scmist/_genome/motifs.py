@@ -1,0 +1,113 @@
+"""Find motifs in sequences, with lightmotif."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from .._core.runner import Runner
+
+BASES = "ACGT"
+PVALUE, MAX_PVALUE = 5e-5, 1e-3
+PSEUDOCOUNT = 0.002
+"""Added to each base's share at each position, so that one mismatch does not rule a hit out."""
+BLOCK_BASES = 2**20
+
+
+class Motif(NamedTuple):
+    """A name, and the (4, positions) counts or shares of `BASES`."""
+
+    name: str
+    matrix: np.ndarray
+
+
+class Hits(NamedTuple):
+    """Each hit's motif and sequence, by their numbers, its start in that sequence, and its strand."""
+
+    motif: np.ndarray
+    sequence: np.ndarray
+    start: np.ndarray
+    reverse: np.ndarray
+
+
+@dataclass(frozen=True)
+class Sequences:
+    """Texts of `BASES` and N."""
+
+    texts: list[str]
+
+    def take(self, rows: np.ndarray) -> Sequences:
+        """Return some of the sequences."""
+        return Sequences([self.texts[row] for row in rows])
+
+    def composition(self) -> np.ndarray:
+        """Return (sequences, 4): the numbers of bases, of known ones, of C and G, and of CpGs."""
+        counts = [(len(x), len(x) - x.count("N"), x.count("C") + x.count("G"), x.count("CG")) for x in self.texts]
+        return np.array(counts, dtype=float).reshape(-1, 4)
+
+
+def check_pvalue(name: str, value: object) -> float:
+    """Return the p-value of a hit, if it leaves most of a sequence without hits."""
+    if not (isinstance(value, Real) and 0 < float(value) <= MAX_PVALUE):
+        raise ValueError(f"{name} must be above 0 and at most {MAX_PVALUE}, not {value!r}.")
+    return float(value)
+
+
+def log_odds(motif: Motif) -> np.ndarray:
+    """Return each base's score at each position, in bits, against equal shares."""
+    shares = motif.matrix / motif.matrix.sum(axis=0) + PSEUDOCOUNT
+    return np.log2(len(BASES) * shares / shares.sum(axis=0))
+
+
+class Scanner:
+    """Finds where motifs score as well as `pvalue` of random words do, or as well as they can."""
+
+    def __init__(self, motifs: list[Motif], pvalue: float) -> None:
+        import lightmotif
+
+        self._strands: list[tuple[Any, float]] = []
+        self.widths = np.array([motif.matrix.shape[1] for motif in motifs])
+        for scores in map(log_odds, motifs):
+            both = [dict(zip(BASES, strand.tolist(), strict=True)) for strand in (scores, scores[::-1, ::-1])]
+            matrices = [lightmotif.ScoringMatrix(strand) for strand in both]
+            # No word of six bases is as rare as the usual p-value. The library sums in single precision.
+            threshold = min(matrices[0].score(pvalue), scores.max(axis=0).sum() - 1e-3)
+            self._strands += [(matrix, threshold) for matrix in matrices]
+
+    def scan(self, sequences: Sequences, runner: Runner) -> Iterator[Hits]:
+        """Yield the hits on both strands that hold no N, a block of sequence at a time."""
+        edges = np.cumsum([0, *(len(text) + 1 for text in sequences.texts)])
+        starts = range(0, edges[-1], BLOCK_BASES)
+        # The library holds the interpreter's lock, so more threads would gain nothing.
+        alone = Runner(1, progress=runner.progress)
+        return alone.map(self._scan_block, starts, "N".join(sequences.texts), edges, description="Scanning", unit="Mb")
+
+    def _scan_block(self, first: int, text: str, edges: np.ndarray) -> Hits:
+        import lightmotif
+
+        widest = int(self.widths.max())
+        text = text[first : first + BLOCK_BASES + widest] + "N" * widest
+        striped = lightmotif.stripe(text)
+        found = [
+            np.array([hit.position for hit in lightmotif.scan(matrix, striped, threshold=threshold)], dtype=np.int64)
+            for matrix, threshold in self._strands
+        ]
+        motif, reverse = np.divmod(np.repeat(np.arange(len(found)), list(map(len, found))), 2)
+        start, unknown = np.concatenate(found), np.append(0, np.cumsum(np.frombuffer(text.encode(), "S1") == b"N"))
+        whole = unknown.take(start + self.widths[motif], mode="clip") == unknown.take(start, mode="clip")
+        kept = whole & (start < min(BLOCK_BASES, len(text) - widest))
+        start = first + start[kept]
+        sequence = edges.searchsorted(start, side="right") - 1
+        return Hits(motif[kept], sequence, start - edges[sequence], reverse[kept] == 1)
+
+
+def hits_in(sequences: Sequences, motifs: list[Motif], pvalue: float, runner: Runner) -> sparse.csr_array:
+    """Return (motifs, sequences): whether there is a hit."""
+    parts = [np.unique(hits.motif << 32 | hits.sequence) for hits in Scanner(motifs, pvalue).scan(sequences, runner)]
+    pairs = np.divmod(np.concatenate(parts), 2**32)
+    return sparse.csr_array((np.ones(len(pairs[0]), bool), pairs), (len(motifs), len(sequences.texts)))

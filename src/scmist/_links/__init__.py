@@ -1,0 +1,1 @@
+"""Links between regions and the genes near them, from the same cells."""
