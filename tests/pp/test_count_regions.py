@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
+from simulators import biology
 
 import scmist
 from scmist.pp import _count_regions
@@ -59,3 +60,28 @@ def test_a_bad_count_in_sparse_layers_is_named(total, message):
 def test_regions_of_another_genome_are_refused():
     with pytest.raises(ValueError, match="share no chromosome"):
         scmist.pp.count_regions(sites(), WHOLE.assign(chrom="scaffold"))
+
+
+@given(regions=REGIONS, layout=st.sampled_from([np.asarray, sparse.csr_matrix]))
+def test_a_site_counts_once_in_each_set(regions, layout, monkeypatch):
+    monkeypatch.setattr(_count_regions, "BLOCK_ENTRIES", 8)
+    rows = [(chrom, start, start + width, f"L{width % 3}/3") for chrom, start, width in [*regions, ("1", 3, 9)]]
+    dense, table = sites(), pd.DataFrame(rows, columns=["chrom", "start", "end", "state"])
+    counted = scmist.pp.count_regions(sites(layout), table, groupby="state", n_jobs=1)
+    assert list(counted.var_names) == list(table["state"].unique())
+    for k, state in enumerate(counted.var_names):
+        own = [row[:3] for row in rows if row[3] == state]
+        inside = np.any(
+            [dense.var["chrom"].str.endswith(c) & dense.var["start"].between(s, e - 1) for c, s, e in own], 0
+        )
+        assert counted.var.loc[state].tolist() == [len(own), inside.sum()]
+        for name in ("methylated", "total"):
+            assert counted.layers[name][:, k].tolist() == dense.layers[name][:, inside].sum(axis=1).tolist()
+
+
+def test_mist_times_a_factor_whose_single_sites_have_too_few_reads():
+    factors = scmist.pp.count_regions(*biology.binding_sites(0, n_sets=15), groupby="name")
+    scmist.tl.mist(factors, "time", adjust_global=True)
+    found = scmist.get.dm_table(factors).query("qvalue < 0.01")
+    assert (list(found.index), found["direction"].item()) == (["planted"], "relative loss")
+    assert found["fastest_time"].item() == pytest.approx(0.6, abs=0.08)

@@ -73,12 +73,15 @@ def gene_sets(seed, adata, n_sets=200):
 
 
 def motifs(seed, n_motifs=200):
-    """Motifs of 8 to 14 bases, from AT-rich to CpG-rich, and the "planted" one."""
+    """Motifs of 8 to 14 bases, from AT-rich to CpG-rich, and the "planted" one, which none resembles."""
     rng, words = np.random.default_rng(seed), {"planted": PLANTED_WORD}
-    for k in range(n_motifs):
+    strands = PLANTED_WORD + " " + PLANTED_WORD[::-1].translate(str.maketrans("ACGT", "TGCA"))
+    while (k := len(words) - 1) < n_motifs:
         gc, width = rng.uniform(0.1, 0.9), rng.integers(8, 15)
         word = "".join(rng.choice(list("ACGT"), width, p=np.array([1 - gc, gc, gc, 1 - gc]) / 2))
-        words[f"motif{k}"] = (word[:2] + "CGCG" + word[6:]) if k % 4 == 0 else word
+        word = (word[:2] + "CGCG" + word[6:]) if k % 4 == 0 else word
+        if not any(word[i : i + 5] in strands for i in range(width - 4)):
+            words[f"motif{k}"] = word
     return {
         name: 100 * np.array([[base == letter for letter in word] for base in "ACGT"])
         + rng.integers(12, size=(4, len(word)))
@@ -157,3 +160,22 @@ def paired(seed, n_cells=1000, n_regions=200, *, noise=0.03, expression=1.0, n_d
     counts = sparse.csr_matrix(rng.poisson(mean * rng.gamma(3, 1 / 3, mean.shape)).astype(np.float32))
     met = AnnData(obs=obs, var=var, layers={"methylated": methylated, "total": total})
     return MuData({"met": met, "rna": AnnData(counts, obs[[]], pd.DataFrame(genes).rename(index="g{}".format))})
+
+
+def binding_sites(seed, n_cells=400, n_sets=40, n_each=200):
+    """Return sparse sites and the binding sites of some factors. Those of "planted" lose a logit around time 0.6."""
+    rng, n_regions = np.random.default_rng(seed), n_sets * n_each
+    name = rng.permutation(np.repeat(["planted", *(f"factor{k}" for k in range(1, n_sets))], n_each))
+    start = 5000 * np.arange(n_regions)
+    regions = pd.DataFrame({"chrom": "chr1", "start": start, "end": start + 100, "name": name})
+    time, (cell, region) = rng.random(n_cells), np.nonzero(rng.random((n_cells, n_regions)) < 0.05)
+    logit = rng.normal(1, 1, n_regions)[region] + rng.normal(0, 0.3, n_cells)[cell]
+    logit -= (name[region] == "planted") * expit((time[cell] - 0.6) / 0.04)
+    calls = (rng.random((2, len(cell))) < expit(logit)).ravel().astype(np.int32)
+    entries, position = (np.tile(cell, 2), np.r_[2 * region, 2 * region + 1]), np.ravel([start + 20, start + 60], "F")
+    layers = {
+        key: sparse.csr_matrix((x, entries), (n_cells, len(position)))
+        for key, x in [("methylated", calls), ("total", calls**0)]
+    }
+    var = pd.DataFrame({"chrom": "chr1", "start": position}).rename(index=str)
+    return AnnData(obs=pd.DataFrame({"time": time}).rename(index=str), var=var, layers=layers), regions

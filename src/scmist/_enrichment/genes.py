@@ -45,7 +45,7 @@ class NamedGenes:
         ids = adata.var_names.to_numpy(object)
         if gene_symbols is not None or (NEAREST_GENE in adata.var.columns and SYMBOL not in adata.var.columns):
             own = column_of(adata.var, gene_symbols or NEAREST_GENE).to_numpy(dtype=object, na_value="")
-            labels = np.where(own == "", None, labels)
+            labels[own == ""] = None
             if gene_symbols is None and f"{NEAREST_GENE}_id" in adata.var.columns:
                 ids = column_of(adata.var, f"{NEAREST_GENE}_id").to_numpy(dtype=object, na_value="")
         self._gene, symbols = pd.factorize(labels)

@@ -16,8 +16,8 @@ from .model.score_test import score_sets
 from .sets import GeneSets, Sets
 
 COLUMNS = ["contrast", "direction", "set", "n_called", "observed", "expected", "fold", "pvalue", "qvalue"]
-MIN_CONTROLS, MAX_CONTROLS = 4, 100
-"""For each call. With 4, the score varies a quarter more than with any number."""
+MIN_CONTROLS, MAX_CONTROLS = 3, 100
+"""For each call. With 3, the score varies a third more than with any number."""
 SPARE = 5
 """The first round keeps this many times as many, for the second to choose from by the sets' own traits."""
 SETS_AT_ONCE = 1000

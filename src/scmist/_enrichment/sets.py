@@ -42,9 +42,10 @@ class Sets(Protocol):
 
 
 def genome_order(places: pd.DataFrame) -> np.ndarray:
-    """Return numbers that sort places along the genome. Those without one keep their order."""
+    """Return numbers that sort places along the genome. Those without one are shuffled: their order means nothing."""
     codes = places["chrom"].cat.codes.to_numpy(np.int64)
-    return codes << 32 | np.where(codes < 0, np.arange(len(places)), (places["start"] + places["end"]) // 2)
+    shuffled = np.random.default_rng(0).permutation(len(places))
+    return codes << 32 | np.where(codes < 0, shuffled, (places["start"] + places["end"]) // 2)
 
 
 def _located(candidates: Candidates) -> np.ndarray:
@@ -133,7 +134,7 @@ class GeneSets:
 class MotifSets:
     """A motif's set holds the candidates in which it has a hit."""
 
-    n_controls: ClassVar[int] = 20_000
+    n_controls: ClassVar[int] = 15_000
     motifs: list[Motif]
     sequences_of: Callable[[pd.DataFrame], Sequences]
     pvalue: float

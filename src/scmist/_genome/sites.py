@@ -108,6 +108,7 @@ class Sites:
         first, stop = np.zeros((2, len(regions)), dtype=np.int64)
         for c, rows in shared_chromosomes(self.chromosomes, regions):
             own = self.start[self.edges[c] : self.edges[c + 1]]
+            rows = rows[np.argsort(regions["start"].to_numpy()[rows])]  # Sorted ones are found several times faster.
             first[rows] = self.edges[c] + np.searchsorted(own, regions["start"].to_numpy()[rows])
             stop[rows] = self.edges[c] + np.searchsorted(own, regions["end"].to_numpy()[rows])
         return first, stop

@@ -106,15 +106,15 @@ class Pairs:
         n_pairs = overlap_matrix(some, anchors, np.arange(len(some)), len(some)).nnz * len(reach) // len(some)
         if n_pairs > MAX_PAIRS:
             raise ValueError(
-                f"window={window:,} gives about {n_pairs:,} pairs, and the limit is {MAX_PAIRS:,}. Narrow it, or choose "
-                "features with mask_var."
+                f"window={window:,} gives about {n_pairs:,} pairs, and the limit is {MAX_PAIRS:,}. Narrow it, or "
+                "choose features with mask_var."
             )
         found = overlap_matrix(reach, anchors, np.arange(len(reach)), len(reach)).tocoo()
         if found.nnz == 0:
             raise ValueError(
                 f"No feature lies within {window:,} bases of one of {name!r}. Are both on the same genome build?"
             )
-        return cls(features, partners, *(side.astype(np.int64) for side in found.coords), window)
+        return cls(features, partners, found.row.astype(np.int64), found.col.astype(np.int64), window)
 
     def distances(self, feature: np.ndarray, partner: np.ndarray) -> np.ndarray:
         """Return the bases from each partner to the nearest base of its feature, negative upstream."""

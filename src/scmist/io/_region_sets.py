@@ -16,6 +16,7 @@ from .._core.text import listing
 from .._genome.tables import LOCATION
 from ._read_regions import are_ids, unnamed_regions
 
+MAX_STATE = 100
 Regions: TypeAlias = "StrPath | pd.DataFrame"
 RegionSets: TypeAlias = "Regions | Iterable[StrPath] | Mapping[str, Regions]"
 
@@ -63,9 +64,9 @@ def _labelled(sources: RegionSets) -> dict[str, Regions]:
 def _set_names(regions: pd.DataFrame, groupby: str | None, label: str) -> pd.Categorical | None:
     column = groupby or "name"
     # ChromHMM numbers its states in the fourth column of a BED file, where a bedGraph has its scores.
-    if column == "name" and column not in regions and list(regions.columns) == [*LOCATION, "score"]:
-        if groupby is not None or (regions["score"].between(0, 100) & (regions["score"] % 1 == 0)).all():
-            regions = regions.assign(name=regions["score"].convert_dtypes())
+    is_numbered = column == "name" and list(regions.columns) == [*LOCATION, "score"]
+    if is_numbered and (groupby is not None or regions["score"].isin(range(MAX_STATE + 1)).all()):
+        regions = regions.assign(name=regions["score"].convert_dtypes())
     if column not in regions:
         if groupby is None:
             return None

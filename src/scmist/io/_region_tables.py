@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -126,7 +127,7 @@ def _read_plain_bed(path: Path) -> pd.DataFrame | None:
         return None
     if any(rows.null_count().row(0)):
         return None
-    columns = {i: rows[str(i)].to_numpy() for i in (1, 2)}
+    columns: dict[int, Any] = {i: rows[str(i)].to_numpy() for i in (1, 2)}
     for i in {0, *range(3, min(len(first), BED_COLUMNS))}:
         labels = rows[str(i)].unique(maintain_order=True)
         if labels.str.contains(r'^\s|\s$|"').any():

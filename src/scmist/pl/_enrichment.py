@@ -80,8 +80,8 @@ def enrichment(
         cmap="RdBu_r",
         vmin=-limit,
         vmax=limit,
-        edgecolors=np.where(table["found"], "black", GREY),
-        linewidths=np.where(table["found"], 1.1, 0.4),
+        edgecolors=np.where(table["found"], "black", GREY).tolist(),
+        linewidths=np.where(table["found"], 1.1, 0.4).tolist(),
     )
     ax.set_yticks(range(len(rows)), rows)
     ax.set_xticks(range(len(labels)), labels, rotation=40, ha="right", rotation_mode="anchor")

@@ -23,7 +23,7 @@ def link(
     modality: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw a gene on its chromosome, and each region near it at its correlation. An arc joins a link to the gene's start.
+    """Draw a gene on its chromosome, and each region near it at its correlation. Arcs join links to its start.
 
     Parameters
     ----------
@@ -68,8 +68,7 @@ def link(
     name = {"+": "{} →", "-": "← {}"}.get(strand, "{}").format(literal(gene))
     ax.annotate(name, ((int(start) + int(end)) / 2, floor), (0, -7), textcoords="offset points", ha="center", va="top")
 
-    ticks = MaxNLocator(5, symmetric=True).tick_values(-top, top)
-    ax.set_yticks(ticks[np.abs(ticks) <= top])
+    ax.set_yticks([tick for tick in MaxNLocator(5, symmetric=True).tick_values(-top, top) if abs(tick) <= top])
     ax.set(ylim=(floor - 0.3 * top, top), xlabel=f"Position on {literal(chrom)} (bp)")
     ax.set_ylabel(f"Partial correlation with {literal(table.attrs['other'])}", y=0.62)
     ax.spines["left"].set_bounds(-top, top)

@@ -112,7 +112,7 @@ def count_regions(
 
 
 class _Spans(NamedTuple):
-    """Runs of sites, sorted by their `first`, and the feature that each counts in. `reach` is the furthest stop so far."""
+    """Runs of sites, sorted by `first`, and the feature that each counts in. `reach` is the furthest stop so far."""
 
     first: np.ndarray
     stop: np.ndarray

@@ -17,7 +17,7 @@ from .._genome.stored import StoredRegions
 from .._mist.stored import TRENDS_TOOL, MistFit
 from .._scan.stored import StoredScan
 
-TOOLS = ("mist", "dmrs", "scan")
+TOOLS = ("mist", "markers", "dmrs", "scan")
 
 
 @dataclass(frozen=True)
@@ -63,10 +63,14 @@ def find_calls(adata: AnnData, key: str | None, max_qvalue: float, min_differenc
     if tool == "mist":
         fit = MistFit.of(adata, None, key)
         return Called(fit, fit, [calls(*each) for each in _mist_tests(fit)])
+    if tool == "markers":
+        markers = Stored.of(adata, None, key, tool)
+        groups = zip(markers.groups, markers.varm("qvalue").T, markers.varm("difference").T, strict=True)
+        return Called(markers, markers, [calls(*each) for each in groups])
 
     found = StoredRegions.of(adata, None, key)
     overall, every = found.record.get("overall"), []
-    tables = {name: found.ranked(name) for name in [*found.contrasts, *[overall] * (overall is not None)]}
+    tables = {name: found.ranked(name) for name in [*found.contrasts, *filter(None, [overall])]}
     regions = pd.concat(tables.values(), ignore_index=True)
     # Given regions have a row in every contrast, and two contrasts may find the same one.
     place = regions.groupby(["chrom", "start", "end"], observed=True).ngroup().to_numpy()

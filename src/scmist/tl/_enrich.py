@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -70,8 +71,8 @@ def enrich(
     Parameters
     ----------
     adata
-        Data with a result of :func:`mist`, :func:`cluster_trends`, :func:`scan` or :func:`dmrs`, and with all the
-        features or sites that were tested. It may be lazy.
+        Data with a result of :func:`mist`, :func:`cluster_trends`, :func:`markers`, :func:`scan` or :func:`dmrs`, and
+        with all the features or sites that were tested. It may be lazy.
     regions
         Sets such as chromatin states or ChIP peaks: a BED file or a table, a list of files, or a mapping from names to
         either. Regions that share a name are a set, and a file without such names is one set.
@@ -95,7 +96,7 @@ def enrich(
     max_qvalue, min_difference
         What counts as a call: its largest q-value, and its least change in level. Trend clusters count whole.
     key
-        The `key_added` of the result. By default that of mist, or else of dmrs, or else of a scan.
+        The `key_added` of the result. By default that of mist, markers, dmrs or a scan, in this order.
     key_added
         The entry of `uns` to write. Give each kind of set its own, to keep them all.
     rng
@@ -108,7 +109,7 @@ def enrich(
     Examples
     --------
     >>> scmist.tl.enrich(sites, regions="states.bed")  # doctest: +SKIP
-    >>> scmist.tl.enrich(sites, gene_sets="hallmarks.gmt", annotation="genes.gtf.gz", key_added="genes")  # doctest: +SKIP
+    >>> scmist.tl.enrich(sites, gene_sets="go.gmt", annotation="genes.gtf.gz", key_added="genes")  # doctest: +SKIP
     >>> scmist.tl.enrich(sites, motifs="JASPAR", genome="mm10.2bit", key_added="motifs")  # doctest: +SKIP
     """
     kind = _kind(
@@ -166,7 +167,7 @@ def _kind(**kinds: tuple[object, dict[str, object]]) -> str:
 
 def _candidates(called: Called, rng: np.random.Generator, runner: Runner, scratch: StrPath | None) -> Candidates:
     met, sites = called.fit.adata, called.sites
-    options = {"allow_levels": True, "scratch": scratch, "in_order": True} | called.fit.layers
+    options: dict[str, Any] = {"allow_levels": True, "scratch": scratch, "in_order": True} | called.fit.layers
     with open_source(met, called.rows, runner, **options) as source:
         if called.regions is None or sites is None:
             return of_features(met, called.calls, source, runner)

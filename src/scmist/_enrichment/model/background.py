@@ -12,10 +12,11 @@ import numpy as np
 from scipy.interpolate import BSpline
 from scipy.special import expit, logit
 
-N_INTERVALS = 6
+N_INTERVALS = 10
 """Of each trait's cubic spline."""
-INTERCEPT_SD, LINEAR_SD, SPLINE_SD, PRODUCT_SD = 30.0, 3.0, 1.5, 0.5
-"""The priors of the coefficients, in logits. They let a handful of calls be fitted, and many calls overrule them."""
+INTERCEPT_SD, LINEAR_SD, SPLINE_SD, PRODUCT_SD = 30.0, 3.0, 3.0, 0.5
+"""The priors of the coefficients, in logits. Narrower ones leave sets looking enriched that share a range of
+levels with the calls. Wider ones explain a handful of calls away."""
 MAX_STEPS = 50
 PILOT_CONTROLS = 20_000
 """Enough for a fit that only decides which controls to keep."""

@@ -55,23 +55,30 @@ def _design_effect(
 ) -> np.ndarray:
     """Return how many times as much each score varies as it would if neighbours were independent, and at least 1.
 
-    Calls that lie together hit a wide region or a long gene together, and are then one piece of evidence.
+    Calls that lie together hit a wide region or a long gene together, and are then one piece of evidence. That reaches
+    no further than the calls cluster: beyond, a set that is enriched in one part of the genome would pay for it.
     """
     by_bin = sparse.csr_array((residual, (np.arange(len(bins)), bins)), (len(bins), max(bins.max() + 1, MIN_BINS)))
     series = (members @ by_bin).toarray() - predicted @ (by_bin.T @ basis).T
     weighted = basis * residual[:, None] ** 2
     squares = members @ residual**2 + (predicted * (predicted @ (basis.T @ weighted) - 2 * (members @ weighted))).sum(1)
-    return np.maximum(variance_of_sum(series) / np.maximum(squares, 1e-12), 1)
+    reach = np.count_nonzero(initial_sequence(by_bin.sum(axis=0)[None])[0, 1:])
+    return np.maximum(initial_sequence(series)[:, : reach + 1].sum(axis=1) / np.maximum(squares, 1e-12), 1)
 
 
-def variance_of_sum(series: np.ndarray) -> np.ndarray:
-    """Return the variance of each row's sum, by Geyer's (1992) initial positive sequence of its autocovariances."""
+def initial_sequence(series: np.ndarray) -> np.ndarray:
+    """Return terms that add up to the variance of each row's sum, by Geyer's (1992) initial positive sequence.
+
+    Each is twice the autocovariances at two neighbouring lags, and 0 from the first that is not positive.
+    """
     length = series.shape[1]
     padded = fft.next_fast_len(2 * length, real=True)
     power = np.abs(fft.rfft(series - series.mean(axis=1, keepdims=True), padded)) ** 2
     products = fft.irfft(power, padded)[:, : length - length % 2]
     pairs = products[:, ::2] + products[:, 1::2]
-    return 2 * (pairs * np.logical_and.accumulate(pairs > 0, axis=1)).sum(axis=1) - products[:, 0]
+    terms = 2 * pairs * np.logical_and.accumulate(pairs > 0, axis=1)
+    terms[:, 0] -= products[:, 0]
+    return terms
 
 
 def _binomial_tail(excess: np.ndarray, variance: np.ndarray, skew: np.ndarray) -> np.ndarray:
@@ -79,7 +86,8 @@ def _binomial_tail(excess: np.ndarray, variance: np.ndarray, skew: np.ndarray) -
 
     `skew` is its third cumulant over its variance. With equal chances this is close to Fisher's exact test.
     """
-    share = ((1 - skew) / 2).clip(1e-9, 0.5)
+    # The count must be able to reach what was seen.
+    share = np.minimum((1 - skew) / 2, variance / np.maximum(excess, 1e-300)).clip(1e-9, 0.5)
     n = variance / (share * (1 - share))
     count = (n * share + excess).clip(1e-12, n)
     return betainc(count, n - count + 1, share)

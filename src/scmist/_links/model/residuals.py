@@ -112,7 +112,7 @@ def _regress(
             gram = np.dot(centred.T, centred) if len(seen) else np.zeros((n_columns, n_columns))
             for k in range(n_columns):
                 gram[k, k] += RIDGE
-            solver = np.linalg.inv(gram)
+            solver[:] = np.linalg.inv(gram)
             n_used = np.count_nonzero(mass) + n_columns
             for k in range(n_columns):
                 n_used -= RIDGE * solver[k, k]
@@ -143,7 +143,7 @@ def _are_equal(one: np.ndarray, other: np.ndarray) -> bool:
 def _within_strata(
     columns: np.ndarray, seen: np.ndarray, weight: np.ndarray, strata: np.ndarray, n_strata: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return each stratum's weight, and the rows of the `seen` cells less their stratum's mean, times the root weight."""
+    """Return each stratum's weight, and the `seen` cells' rows less their stratum's mean, times root weights."""
     n_columns = columns.shape[1]
     mass, sums, centred = np.zeros(n_strata), np.zeros((n_strata, n_columns)), np.empty((len(seen), n_columns))
     for c in seen:
