@@ -66,8 +66,8 @@ def lead_lag(
         The modality to compare it with, in memory or lazy: accessibility if it has the two count layers, and otherwise
         raw RNA counts.
     pairs
-        Each feature's partner in `other`, by name or gene symbol: a column of the methylation's `var`, a mapping, a table
-        of two columns with the features first, or :func:`scmist.get.link_table`, of which every row is a pair.
+        Each feature's partner in `other`, by name or gene symbol: a column of the methylation's `var`, a mapping, a
+        table of two columns with the features first, or :func:`scmist.get.link_table`, of which every row is a pair.
         A feature or a partner may be in several pairs. By default, features are paired by name, or else by symbol.
     gene_symbols
         The column of `var` with gene symbols, in either modality, if it is not ``"gene_symbol"``.
