@@ -26,6 +26,8 @@ METHYLATED = "methylated"
 TOTAL = "total"
 PROVENANCE = ("context", "modification", "count", "strands")
 """The entries of `uns` that say what was counted."""
+FILTERS = "scmist_filters"
+"""The entry of `uns` with a line on what each filter removed."""
 MAX_COUNT = 2**31 - 1
 # The rows and columns that are enough to tell what a layer holds.
 _SAMPLE = (500, 2000)

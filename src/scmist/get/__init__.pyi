@@ -20,6 +20,7 @@ from ._locus import locus as locus
 from ._marker_table import marker_table as marker_table
 from ._pvalues import pvalues as pvalues
 from ._region import region as region
+from ._results import results as results
 from ._samples import samples as samples
 from ._traces import traces as traces
 from ._trends import trends as trends

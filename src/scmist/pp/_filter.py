@@ -1,16 +1,18 @@
 """Remove poorly covered or uninformative cells and features."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._core.access import Data, column_of, modality_of
+from .._core.access import Data, column_of, modality_of, obs_column
 from .._core.checks import check_fraction, check_integer
-from .._core.counts import METHYLATED, TOTAL, has_counts
+from .._core.columns import tidy_labels
+from .._core.counts import FILTERS, METHYLATED, TOTAL, has_counts
 from .._core.docs import shared_arguments
 from .._core.log import logger
 from .._core.runner import Runner
@@ -30,6 +32,7 @@ def filter_cells(
     min_level: float | None = None,
     max_level: float | None = None,
     max_nonconversion: float | None = None,
+    keep: Mapping[str, Any] | None = None,
     modality: str | None = None,
     methylated_layer: str = METHYLATED,
     total_layer: str = TOTAL,
@@ -51,12 +54,14 @@ def filter_cells(
         Bounds from 0 to 1 on ``obs["global_level"]`` or, without that column, on the mean of the observed levels.
     max_nonconversion
         A bound from 0 to 1 on ``obs["nonconversion"]``. Cells in which it is unknown are kept, with a warning.
+    keep
+        For some columns of `obs`, the value or the list of values to keep, as in ``{"predicted_doublet": False}``.
     modality
         The modality of a MuData to filter. The others keep their cells.
 
     Returns
     -------
-    The copy if `copy` is True, and otherwise None.
+    The copy if `copy` is True, and otherwise None. ``uns["scmist_filters"]`` gains a line on what was removed.
     """
     met = modality_of(adata, modality)
     bounds = _bounds(
@@ -79,11 +84,24 @@ def filter_cells(
             raise KeyError("obs has no column 'n_sites': only io.read_methylation records it. Use min_features.")
         return column_of(met.obs, "n_sites")
 
-    if not bounds:
+    if not (bounds or keep):
         raise ValueError(
-            "Give at least one of min_sites, max_sites, min_features, min_level, max_level, max_nonconversion."
+            "Give at least one of min_sites, max_sites, min_features, min_level, max_level, max_nonconversion, keep."
         )
-    return _subset(adata, modality, "obs", [bound.verdict(measure(bound.quantity)) for bound in bounds], copy=copy)
+    verdicts = [bound.verdict(measure(bound.quantity)) for bound in bounds]
+    for key, values in (keep or {}).items():
+        holds = has_label(obs_column(adata, modality, key), labels := np.ravel(values).tolist())
+        verdicts.append((holds, f"{key} is not {listing(labels)} in {(~holds).sum():,}"))
+    return _subset(adata, modality, "obs", verdicts, copy=copy)
+
+
+def has_label(values: pd.Series, labels: Sequence[object]) -> np.ndarray:
+    """Return which values are among some labels. They are compared as text, so ``"false"`` finds `False`."""
+    own, wanted = tidy_labels(values), [str(label) for label in labels]
+    wanted = [label.capitalize() for label in wanted] if pd.api.types.is_bool_dtype(values) else wanted
+    if not (found := own.isin(wanted)).any():
+        raise ValueError(f"obs[{values.name!r}] holds {listing(own.categories, 10)}, and never {listing(wanted)}.")
+    return found
 
 
 def _nonconversion(met: AnnData) -> pd.Series:
@@ -134,7 +152,7 @@ def filter_features(
 
     Returns
     -------
-    The copy if `copy` is True, and otherwise None.
+    The copy if `copy` is True, and otherwise None. ``uns["scmist_filters"]`` gains a line on what was removed.
     """
     met = modality_of(adata, modality)
     bounds = _bounds({"min_cells": min_cells}, {"min_fraction": min_fraction, "min_std": min_std})
@@ -202,5 +220,6 @@ def _subset(
     getattr(met, f"_inplace_subset_{axis}")(keep)
     if met is not adata:
         adata.update()
-    logger.info("Kept %d of %d %s: %s.", keep.sum(), len(keep), what, outcome)
+    logger.info("%s", account := f"Kept {keep.sum():,} of {len(keep):,} {what}: {outcome}.")
+    met.uns[FILTERS] = [*met.uns.get(FILTERS, ()), account]
     return adata if copy else None

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from .._core.access import Data, Mask, in_memory, mask_of, modality_of, obs_column
 from .._core.checks import check_integer
-from .._core.counts import MAX_COUNT, METHYLATED, PROVENANCE, TOTAL, Block, new_counts, open_source
+from .._core.counts import FILTERS, MAX_COUNT, METHYLATED, PROVENANCE, TOTAL, Block, new_counts, open_source
 from .._core.design import as_keys
 from .._core.docs import shared_arguments
 from .._core.log import logger
@@ -87,7 +87,7 @@ def pseudobulk(
         methylated, total = methylated.toarray(order="C"), total.toarray(order="C")
     var = in_memory(met.var).drop(columns=_derived_columns(met, "var"), errors="ignore")
     samples = new_counts(methylated, total, _describe_samples(adata, modality, labels, sample), var)
-    samples.uns = {name: met.uns[name] for name in PROVENANCE if name in met.uns}
+    samples.uns = {name: met.uns[name] for name in (*PROVENANCE, FILTERS) if name in met.uns}
     return samples
 
 
