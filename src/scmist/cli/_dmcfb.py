@@ -1,6 +1,5 @@
 """``scmist dmcfb``."""
 
-from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,41 +8,43 @@ import click
 
 from .. import get, io, tl
 from .._core.log import logger
-from ._outputs import Outputs, output_prefix
-from ._shell import (
-    FILE,
-    Columns,
-    column_options,
-    connect,
-    engine_options,
-    one_based_option,
-    overwrite_option,
-    reporting,
-)
+from ._options import Command, call
+from ._outputs import Outputs, output_prefix, store_suffix
+from ._shell import FILE, STORE, Columns, column_options, connect, one_based_option, overwrite_option, reporting
 
-_ESTIMATED = "  [default: estimated]"
-_TABLES = (".dmcs.tsv", ".dmrs.tsv", ".any.tsv", ".summary.tsv", ".dmrs.bed")
+_SITES = ("chrom", "start", "end", "contrast", "qvalue")
+REGIONS = (*_SITES, "n_sites", "difference", "score", "pvalue")
+_FILES = {
+    ".dmcs.tsv": (*_SITES, "reference_level", "credible"),
+    ".dmrs.tsv": (*REGIONS, "reference_level"),
+    ".any.tsv": (*REGIONS, "strongest"),
+    ".summary.tsv": ("set", "contrast", "n_tested", "n_dmcs"),
+    ".dmrs.bed": (),
+}
 
 
-@click.command()
-@click.argument("source", type=click.Path(exists=True, path_type=Path))
-@click.option("-o", "--output", required=True, type=click.Path(), help="The prefix or folder of the files written.")
-@click.option("--groupby", help="The column that holds the groups.")
-@click.option("--design", help="A formula such as '~ age + sex', in place of --groupby and --covariate.")
-@click.option("--term", help="The term of the design to test, such as age or group:visit, or 'a + b' jointly.")
-@click.option("--sample-key", help="The column that names each sample's subject, for pairs and repeated measures.")
-@click.option("--adjust-global", is_flag=True, help="Find change beyond each sample's genome-wide level.")
-@click.option(
-    "--adjust-conversion/--no-adjust-conversion", default=True, help="Correct for failed conversion.  [default: on]"
-)
-@click.option("--reference", help="The group that the others are compared with, or rest.  [default: the first]")
-@click.option(
-    "--covariate", "covariates", multiple=True, help="A column, or key of obsm, to adjust for. May be repeated."
-)
+def _contrasts(_context: click.Context, _parameter: click.Parameter, texts: tuple[str, ...]) -> Any:
+    """Read ``colon,ileum vs brain`` as the mean of two groups against a third."""
+    contrasts = {}
+    for text in texts:
+        if len(sides := [side.split(",") for side in text.split(" vs ")]) != 2:
+            raise click.BadParameter("name the groups on either side of ' vs ', as in 'colon,ileum vs brain'")
+        signed = zip(sides, (1, -1), strict=True)
+        contrasts[text] = {group.strip(): sign / len(side) for side, sign in signed for group in side}
+    return contrasts or None
+
+
+@click.command(cls=Command, functions=["tl.dmcfb"])
+@click.argument("source", type=STORE)
+@click.option("-o", "--output", required=True, help="The outputs' prefix, store or folder.")
 @click.option("--format", help="The format of the files in a sample sheet, as for scmist count.")
-@click.option("--modality", help="The modality of a MuData that holds the counts.")
-@click.option("--methylated-layer", default="methylated", show_default=True, help="The layer of methylated reads.")
-@click.option("--total-layer", default="total", show_default=True, help="The layer of all reads.")
+@click.option(
+    "--contrast",
+    "contrasts",
+    multiple=True,
+    callback=_contrasts,
+    help="In place of all pairs, means of groups to compare, as in 'colon,ileum vs brain'. May be repeated.",
+)
 @click.option("--regions", type=FILE, help="Regions to test, in place of a search.")
 @click.option("--annotation", type=FILE, help="Features, such as a GTF file's genes, to name beside the regions.")
 @one_based_option
@@ -61,31 +62,10 @@ _TABLES = (".dmcs.tsv", ".dmrs.tsv", ".any.tsv", ".summary.tsv", ".dmrs.bed")
     show_default=True,
     help="Intervals hold 1 - alpha of the posterior.",
 )
-@click.option("--method", type=click.Choice(["fast", "exact"]), default="fast", help="Closed form, or Gibbs sampler.")
-@click.option("--resolution", type=int, help="Sites per basis function." + _ESTIMATED)
-@click.option("--sample-resolution", type=int, help="Sites over which a sample keeps its course." + _ESTIMATED)
-@click.option("--block-size", type=int, help="Sites solved together." + _ESTIMATED)
-@click.option("--max-gap", type=int, default=5000, show_default=True, help="The widest gap to smooth across, in bp.")
-@click.option("--group-scale", type=float, help="Prior scale of the groups' curves." + _ESTIMATED)
-@click.option("--sample-scale", type=float, help="Prior scale of the samples' curves." + _ESTIMATED)
-@click.option("--impute", is_flag=True, help="Store a smoothed level for every sample and site.")
-@click.option("--seed", "rng", type=click.IntRange(0), default=0, show_default=True, help="The random seed.")
 @overwrite_option
 @column_options
-@engine_options
 def dmcfb(
-    source: Path,
-    output: str,
-    overwrite: bool,
-    one_based: bool | None,
-    columns: Columns,
-    format: str | None,
-    regions: Path | None,
-    annotation: Path | None,
-    max_qvalue: float,
-    alpha: float,
-    scheduler: str | None,
-    **options: Any,
+    source: Path, output: str, overwrite: bool, columns: Columns, max_qvalue: float, alpha: float, **options: Any
 ) -> None:
     """Find cytosines and regions that differ between groups of samples, or with any term of a design.
 
@@ -99,44 +79,36 @@ def dmcfb(
     OUTPUT.summary.tsv  the shares of hyper- and hypomethylated sites
     OUTPUT.dmrs.bed     the called regions
     """  # noqa: D301 (click reads the backspace as "do not rewrap")
-    from .._core.files import write_table
     from .._core.stores import SUFFIXES
     from ._input import open_input
 
-    is_store = source.suffix in SUFFIXES
-    if is_store == (format is not None):
+    is_store, files = source.suffix in SUFFIXES, [options["regions"], options["annotation"]]
+    if is_store == (options["format"] is not None):
         raise click.UsageError(f"Give either a sample sheet and --format, or a store ({', '.join(SUFFIXES)}) without.")
     if (options["groupby"] is None) == (options["design"] is None):
         raise click.UsageError("Give either --groupby, or --design and --term.")
-    prefix = output_prefix(output, f"{source.resolve().stem}_dmcfb")
-    suffix = source.suffix if is_store else ".h5ad"
-    outputs = Outputs("dmcfb", prefix, (suffix, *_TABLES), [source, regions, annotation, columns.table], overwrite)
-    store = outputs.paths[0]
-    modality = options["modality"]
+    prefix, suffix = output_prefix(output, f"{source.resolve().stem}_dmcfb"), source.suffix if is_store else ".h5ad"
+    suffix, key = store_suffix(output, suffix), options["key_added"] or "dmcfb"
+    outputs = Outputs("dmcfb", prefix, {suffix: (), **_FILES}, [source, *files, columns.table], overwrite)
+    of_sites: dict[str, Any] = {"key": key, "modality": options["modality"]}
+    of_regions: dict[str, Any] = of_sites | {"key": "dmrs" if key == "dmcfb" else f"{key}_dmrs"}
 
-    with reporting(), ExitStack() as stack:
+    with reporting():
         outputs.check()
         # What can fail on its own should do so before the fit.
-        given, features = (
-            None if path is None else io.read_regions(path, one_based=one_based) for path in (regions, annotation)
-        )
-        engine = {name: options[name] for name in ("n_jobs", "progress")}
-        read = None if format is None else partial(io.read_methylation, source, format=format, **engine)
-        opened = stack.enter_context(open_input(source, store, modality, columns, read))
-        data = opened.data
-        with connect(scheduler) as client:
-            tl.dmcfb(data, client=client, **options)
-        tl.dmrs(data, given, annotation=features, modality=modality)
-
-        sites = get.dmc_table(data, alpha=alpha, max_qvalue=max_qvalue, modality=modality)
-        called = get.dmr_table(data, max_qvalue=max_qvalue, modality=modality)
-        with outputs.drafts() as draft:
-            opened.save(Path(f"{draft}{suffix}"), outputs.command)
-            write_table(sites, f"{draft}.dmcs.tsv", index=False)
-            write_table(get.dmr_table(data, modality=modality), f"{draft}.dmrs.tsv", index=False)
-            if len(sites["contrast"].cat.categories) > 1:
-                write_table(get.dmr_table(data, contrast="any", modality=modality), f"{draft}.any.tsv", index=False)
-            summary = get.dmc_summary(data, max_qvalue=max_qvalue, modality=modality)
-            write_table(summary, f"{draft}.summary.tsv", index=False)
-            io.write_bed(called, f"{draft}.dmrs.bed")
-        logger.info("Wrote %s, and tables with %d calls of sites and %d of regions.", store, len(sites), len(called))
+        regions, features = (path and io.read_regions(path, one_based=options["one_based"]) for path in files)
+        reading = {name: options[name] for name in ("format", "n_jobs", "progress")}
+        read = None if is_store else partial(call, io.read_methylation, reading, source)
+        with open_input(source, outputs.paths[0], options["modality"], columns, read) as given:
+            data = given.data
+            with connect(options["client"]) as client:
+                call(tl.dmcfb, options, data, client=client)
+            tl.dmrs(data, regions, annotation=features, key_added=of_regions["key"], **of_sites)
+            sites = get.dmc_table(data, alpha=alpha, max_qvalue=max_qvalue, **of_sites)
+            called = get.dmr_table(data, max_qvalue=max_qvalue, **of_regions)
+            tables = {".dmcs.tsv": sites.reset_index(drop=True), ".dmrs.tsv": get.dmr_table(data, **of_regions)}
+            if len(get.info(data, **of_sites).contrasts) > 1:
+                tables[".any.tsv"] = get.dmr_table(data, contrast="any", **of_regions)
+            tables |= {".summary.tsv": get.dmc_summary(data, max_qvalue=max_qvalue, **of_sites), ".dmrs.bed": called}
+            logger.info("%d calls of sites and %d of regions have q ≤ %g.", len(sites), len(called), max_qvalue)
+            outputs.write(tables | {suffix: partial(given.save, command="dmcfb")})

@@ -1,10 +1,12 @@
 """Where a command writes, and what it may replace there."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+
+import click
 
 
 def names_folder(output: str) -> bool:
@@ -29,18 +31,19 @@ def refuse_overwriting(inputs: list[Path | None], outputs: list[Path]) -> None:
                 raise ValueError(f"Writing {output} would change the input {source}. Choose another --output.")
 
 
-def refuse_replacing(command: str, outputs: list[Path], overwrite: bool) -> None:
-    """Refuse outputs that cannot be written and, unless told to `overwrite`, those that `command` did not write."""
-    from .._core.files import prepare_target
-    from ._own_files import is_replaceable
+def store_suffix(output: str | None, default: str) -> str:
+    """Return the format that ``--output`` ends in, if it ends in one."""
+    from .._core.stores import SUFFIXES
 
-    for path in outputs:
-        prepare_target(path)
-        if not (overwrite or is_replaceable(path, command)):
-            raise FileExistsError(
-                f"{path} exists, and is not as scmist {command} left it, so it is not replaced. "
-                "Choose another name for the output, or pass --overwrite."
-            )
+    return suffix if (suffix := Path(output or "").suffix) in SUFFIXES else default
+
+
+def paths_in(options: dict[str, Any]) -> list[Path | None]:
+    """Return the files that some options name as inputs."""
+    values = [
+        value if isinstance(value, list | tuple) else [value] for name, value in options.items() if name != "scratch"
+    ]
+    return [each for own in values for each in own if isinstance(each, Path)]
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,8 @@ class Outputs:
 
     command: str
     prefix: Path
-    suffixes: tuple[str, ...]
+    suffixes: Mapping[str, Collection[str]]
+    """With the columns by which a table of that suffix is known as the command's."""
     inputs: list[Path | None]
     overwrite: bool
 
@@ -60,16 +64,27 @@ class Outputs:
 
     def check(self) -> None:
         """Refuse now, and not after a long fit, what must not or cannot be written."""
-        refuse_overwriting(self.inputs, self.paths)
-        refuse_replacing(self.command, self.paths, self.overwrite)
+        from .._core.files import prepare_target
+        from ._own_files import is_replaceable
 
-    @contextmanager
-    def drafts(self) -> Iterator[Path]:
-        """Yield the prefix to write to. If the block succeeds, those files take the place of the earlier run's."""
+        refuse_overwriting(self.inputs, self.paths)
+        for path in self.paths:
+            prepare_target(path)
+            if not (self.overwrite or is_replaceable(path, self.command, self.suffixes)):
+                raise FileExistsError(
+                    f"{path} exists, and is not as scmist {self.command} left it, so it is not replaced. "
+                    "Choose another name for the output, or pass --overwrite."
+                )
+
+    def write(self, contents: Mapping[str, Any]) -> None:
+        """Write tables, axes, objects, or what a function of the path writes, in place of the earlier run's files."""
         from .._core.files import atomic_set
+        from ._own_files import write_signed
 
         with atomic_set(self.prefix.parent, self.prefix.name, self._earlier) as folder:
-            yield folder / self.prefix.name
+            for suffix, content in contents.items():
+                write_signed(content, folder / f"{self.prefix.name}{suffix}", self.command)
+        click.echo(f"Wrote {', '.join(f'{self.prefix}{suffix}' for suffix in contents)}")
 
     def _earlier(self) -> list[Path]:
         from .._core.stores import SUFFIXES, is_output_of

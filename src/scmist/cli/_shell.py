@@ -1,4 +1,4 @@
-"""What the commands share: options, a cluster connection, and errors as one line."""
+"""What the commands share: options that no function has, a cluster connection, and errors as one line."""
 
 import functools
 import logging
@@ -11,36 +11,26 @@ from typing import Any
 import click
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
-n_jobs_option = click.option("--n-jobs", type=click.IntRange(1), help="Threads to use.  [default: all cores]")
-progress_option = click.option("--progress/--no-progress", default=True, help="Show progress bars in a terminal.")
+STORE = click.Path(exists=True, path_type=Path)
 one_based_option = click.option(
     "--one-based/--zero-based", default=None, help="How a table of regions counts, if it doesn't show that."
 )
 overwrite_option = click.option("--overwrite", is_flag=True, help="Replace files that this command did not write.")
 
 
-def engine_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Add the options that say where a fit runs."""
-    scheduler = click.option("--scheduler", help="Address of a Dask scheduler to run on, in place of threads.")
-    scratch = click.option(
-        "--scratch", type=click.Path(file_okay=False, path_type=Path), help="Folder for the transposed counts."
-    )
-    return n_jobs_option(scheduler(scratch(progress_option(command))))
-
-
 @dataclass(frozen=True)
 class Columns:
     """What the options say about the columns of `obs`."""
 
-    table: Path | None
-    categorical: tuple[str, ...]
-    continuous: tuple[str, ...]
+    table: Path | None = None
+    categorical: tuple[str, ...] = ()
+    continuous: tuple[str, ...] = ()
 
 
 def column_options(command: Callable[..., None]) -> Callable[..., None]:
     """Add the options that supply and describe columns. The command gets them as one argument, `columns`."""
 
-    @click.option("--obs", type=FILE, help="A table of further columns. Its first column names the cells or samples.")
+    @click.option("--obs", type=STORE, help="A table that names the cells in its first column, or a store, to join.")
     @click.option("--categorical", multiple=True, metavar="COLUMN", help="Take numbers as labels. May be repeated.")
     @click.option("--continuous", multiple=True, metavar="COLUMN", help="Take numbers as amounts. May be repeated.")
     @functools.wraps(command)
@@ -50,6 +40,19 @@ def column_options(command: Callable[..., None]) -> Callable[..., None]:
         command(columns=Columns(obs, categorical, continuous), **options)
 
     return run
+
+
+def inferred_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the options that say whether what is tested came from the methylation itself."""
+    store = click.option(
+        "--inferred-from", type=STORE, help="The store whose embedding gave the tested time or labels."
+    )
+    own = click.option(
+        "--inferred/--not-inferred",
+        default=None,
+        help="Whether they came from this methylation.  [default: as this store, or that of --obs, records]",
+    )
+    return store(own(command))
 
 
 @contextmanager
@@ -67,13 +70,13 @@ def connect(scheduler: str | None) -> Iterator[Any]:
 @contextmanager
 def reporting() -> Iterator[None]:
     """Show the log, and turn a refusal of the input into a message and exit status 1."""
-    logger = logging.getLogger("scmist")
-    handler, level = logging.StreamHandler(), logger.level
+    logger, handler = logging.getLogger("scmist"), logging.StreamHandler()
+    level = logger.level
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     try:
         yield
-    except (ValueError, KeyError, OSError) as error:
+    except (ValueError, KeyError, OSError, ImportError) as error:
         raise click.ClickException(str(error.args[0] if isinstance(error, KeyError) else error)) from error
     finally:
         logger.removeHandler(handler)
