@@ -68,7 +68,7 @@ def shared_ranges(seeds=range(11, 14)):
     """Calls and sets that both keep to middling levels in well-covered features, and share nothing else."""
     rows = []
     for seed in seeds:
-        adata, rng = biology.features(seed, 20_000, 60), np.random.default_rng(seed)
+        adata, rng = biology.features(seed, 20_000, 60), np.random.default_rng(seed + 100)
         scmist.tl.mist(adata, "time", **QUIET)
         total = adata.layers["total"].sum(axis=0)
         level, deep = adata.layers["methylated"].sum(axis=0) / total.clip(1), total > np.quantile(total, 0.7)
