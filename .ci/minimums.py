@@ -5,7 +5,8 @@ import tomllib
 from pathlib import Path
 
 project = tomllib.loads(Path("pyproject.toml").read_text())["project"]
-for requirement in project["dependencies"] + project["optional-dependencies"]["dask"]:
+extras = project["optional-dependencies"]
+for requirement in project["dependencies"] + extras["dask"] + extras["motifs"]:
     minimum = re.match(r"([\w.-]+)(?:\[.*\])?>=([\w.]+)", requirement)
     if minimum is None:
         raise SystemExit(f"{requirement} declares no minimum version.")

@@ -7,6 +7,7 @@ from pathlib import Path
 import _files
 import numpy as np
 from anndata import AnnData
+from simulators import biology
 
 from scmist import datasets, io, pp, tl
 
@@ -51,6 +52,26 @@ class Inputs:
         )
         tl.mist(mdata, "pseudotime", modality="met", keep_draws=True, progress=False)
         return mdata
+
+    @cached_property
+    def paired(self):
+        return biology.paired(0, N_CELLS, self.n["pairs"])
+
+    @cached_property
+    def linked(self):
+        return tl.link(self.paired, pseudotime_key="time", progress=False, copy=True)
+
+    @cached_property
+    def called(self):
+        return tl.mist(biology.features(0, self.n["features"]), "time", progress=False, copy=True)
+
+    @cached_property
+    def enriched(self):
+        return tl.enrich(self.called, regions=biology.region_sets(0, self.called), progress=False, copy=True)
+
+    @cached_property
+    def genome(self):
+        return biology.write_fasta(biology.genome(0, self.called), self.folder / "genome.fa")
 
     @property
     def checked(self):

@@ -21,6 +21,7 @@ import _files
 import matplotlib.pyplot as plt
 from _common import downloads, resident_megabytes, show
 from _inputs import N_CELLS, N_FILES, N_SAMPLES, N_SCANNED_CELLS, Inputs
+from simulators import biology
 
 import scmist
 from scmist.cli import main
@@ -62,6 +63,7 @@ CASES = {
     "datasets.simulate_cohort": lambda d: given(d.n["cohort_sites"], N_SAMPLES // 2),
     "datasets.simulate_genome": lambda d: given(N_SCANNED_CELLS, d.n["cell_sites"]),
     "datasets.simulate_trajectory": lambda d: given(N_CELLS, d.n["features"]),
+    "io.find_motifs": lambda d: given(biology.motifs(0, 20), d.genome),
     "io.make_windows": lambda d: given({"chr1": 1000 * d.n["regions"]}, 1000),
     "io.read_regions, BED": lambda d: given(d.bed),
     "io.read_regions, GTF": lambda d: given(d.gtf),
@@ -89,6 +91,8 @@ CASES = {
     "tl.cluster_trends": lambda d: given(d.fitted, max_qvalue=1),
     "tl.null_check, one shuffle": lambda d: given(d.fitted, n_shuffles=1),
     "tl.lead_lag": lambda d: given(d.multiome),
+    "tl.link": lambda d: given(d.paired, pseudotime_key="time"),
+    "tl.enrich": lambda d: given(d.called, regions=biology.region_sets(0, d.called)),
     "tl.dmcfb": lambda d: given(d.cohort, "group"),
     "tl.dmrs": lambda d: given(d.tested),
     "tl.scan": lambda d: given(d.sites, "pseudotime"),
@@ -102,6 +106,9 @@ CASES = {
     "get.dmc_summary": lambda d: given(d.tested),
     "get.dmc_table": lambda d: given(d.tested),
     "get.dmr_table": lambda d: given(d.with_dmrs),
+    "get.enrichment_table": lambda d: given(d.enriched),
+    "get.link": lambda d: given(d.linked, "g0", modality="met"),
+    "get.link_table": lambda d: given(d.linked, modality="met"),
     "get.heatmap": lambda d: given(d.fitted),
     "get.info": lambda d: given(d.fitted),
     "get.lead_lag_table": lambda d: given(d.lagged, modality="met"),
@@ -113,6 +120,8 @@ CASES = {
     "pl.dispersion": lambda d: given(d.fitted),
     "pl.heatmap, of cells": lambda d: given(d.fitted),
     "pl.heatmap, of a cohort": lambda d: given(d.with_dmrs),
+    "pl.enrichment": lambda d: given(d.enriched),
+    "pl.link": lambda d: given(d.linked, "g0", modality="met"),
     "pl.lead_lag": lambda d: given(d.lagged, modality="met"),
     "pl.locus, of a cohort": lambda d: given(d.with_dmrs, first_fifth(d.cohort)),
     "pl.locus, of a scan": lambda d: given(d.scanned, first_fifth(d.sites)),

@@ -15,8 +15,7 @@ import scmist
 from scmist._genome import motifs as scanning
 from scmist._genome.annotation import overlap_matrix
 from scmist._genome.sites import refuse_other_build
-from scmist.io import _region_tables
-from scmist.io._find_motifs import find_motifs
+from scmist.io import _region_tables, find_motifs
 from scmist.io._gene_sets import read_gene_sets
 from scmist.io._motifs import read_motifs
 from scmist.io._region_sets import read_region_sets

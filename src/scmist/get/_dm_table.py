@@ -55,7 +55,8 @@ def dm_table(
     A row for each feature, with ``score``, ``pvalue``, ``qvalue``, ``status`` and the other columns of
     :doc:`/results`, after the gene symbol, the columns of :func:`annotate` and the location, where `var` has them.
     With more than two groups, ``score[b vs a]`` is each pair's score. ``z`` is the p-value as a z-score with the sign
-    of ``change``, and 0 without a test, for tools such as decoupler. Features without a result come last.
+    of ``change``, and 0 without a test; :doc:`/enrichment` shows how to hand it to decoupler. Features without a
+    result come last.
     """
     fit = MistFit.of(adata, modality, key, TOOL, SCORE_TOOL)
     var = fit.adata.var

@@ -59,7 +59,7 @@ def dmr_table(
         strong, so all regions above the best of those share the least p-value, and are ranked by their scores.
     ``z``
         The p-value as a z-score with the sign of ``difference``, with ties broken by the score. It is never missing or
-        infinite, so tools for enrichment such as decoupler take it as it is.
+        infinite. decoupler needs one for each gene: see :doc:`/enrichment`.
     ``strongest``
         For ``"any"``, the contrast that the row describes.
     ``name``

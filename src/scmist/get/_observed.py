@@ -8,10 +8,10 @@ from scipy import sparse
 
 from .._core.access import Data, align, modality_of
 from .._core.counts import open_source
+from .._core.expression import expression_input
 from .._core.matrices import is_lazy
 from .._core.runner import Runner
 from .._mist.lead_lag.design import namesakes
-from .._mist.lead_lag.expression import expression_input
 from .._mist.stored import MistFit
 
 

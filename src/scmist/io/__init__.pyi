@@ -1,3 +1,4 @@
+from ._find_motifs import find_motifs as find_motifs
 from ._make_windows import make_windows as make_windows
 from ._read_amethyst import read_amethyst as read_amethyst
 from ._read_bsseq import read_bsseq as read_bsseq
