@@ -23,7 +23,8 @@ def attempt(command):
 
 def run(*commands):
     for command in commands:
-        assert (result := attempt(command)).exit_code == 0, result.output
+        result = attempt(command)
+        assert result.exit_code == 0, result.output
     return result.output
 
 

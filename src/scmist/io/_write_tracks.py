@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -25,6 +26,9 @@ from .._genome.coordinates import MAX_POSITION
 from .._genome.tracks import sum_tracks, track_intervals
 from ._make_windows import make_windows
 from ._track_sets import mark_set, replaced_by
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 MAX_TRACKS = 1000
 KINDS = ("level", "coverage")
@@ -53,6 +57,7 @@ def write_tracks(
     total_layer: str = TOTAL,
     scratch: StrPath | None = None,
     n_jobs: int | None = None,
+    client: Client | None = None,
     progress: bool = True,
 ) -> pd.DataFrame:
     """Write bigWig files of level and coverage for each sample, group or stretch of pseudotime.
@@ -96,7 +101,7 @@ def write_tracks(
     >>> scmist.io.write_tracks(sites, "cell_types/", groupby="cell_type")  # doctest: +SKIP
     >>> scmist.io.write_tracks(sites, "stages/", pseudotime_key="dpt_pseudotime", bins=4)  # doctest: +SKIP
     """
-    met, runner, folder = modality_of(adata, modality), Runner(n_jobs, progress=progress), Path(folder).expanduser()
+    met, runner, folder = modality_of(adata, modality), Runner(n_jobs, client, progress), Path(folder).expanduser()
     min_total = check_integer("min_total", min_total, 1)
     if 0 in met.shape:
         raise ValueError(f"The data is empty: it has {met.n_obs} observations and {met.n_vars} features.")

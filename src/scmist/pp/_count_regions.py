@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable
 from copy import copy
 from os import PathLike
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from anndata import AnnData
 from scipy import sparse
 
 from .._core.access import Data, in_memory, modality_of
-from .._core.counts import MAX_COUNT, METHYLATED, PROVENANCE, TOTAL, Block, new_counts, open_source
+from .._core.counts import FILTERS, MAX_COUNT, METHYLATED, PROVENANCE, TOTAL, Block, new_counts, open_source
 from .._core.docs import shared_arguments
 from .._core.files import StrPath
 from .._core.log import logger
@@ -26,6 +26,9 @@ from .._genome.whole import FROM_SEARCH, LEVEL, sampled_level, with_origin
 from ..io import read_regions
 from ..io._matrices import MAX_DENSE_ENTRIES
 from ..io._region_sets import RegionSets, read_region_sets
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 BLOCK_ENTRIES = 2**24
 """Cells × sites that a block spans."""
@@ -43,6 +46,7 @@ def count_regions(
     methylated_layer: str = METHYLATED,
     total_layer: str = TOTAL,
     n_jobs: int | None = None,
+    client: Client | None = None,
     scratch: StrPath | None = None,
     progress: bool = True,
 ) -> AnnData:
@@ -82,7 +86,7 @@ def count_regions(
     >>> regions = scmist.get.dmr_table(sites, key="scan", max_qvalue=0.05)  # doctest: +SKIP
     >>> adata = scmist.pp.count_regions(sites, regions)  # doctest: +SKIP
     """
-    met, runner = modality_of(adata, modality), Runner(n_jobs, progress=progress)
+    met, runner = modality_of(adata, modality), Runner(n_jobs, client, progress)
     are_sets = groupby is not None or not isinstance(regions, str | PathLike | pd.DataFrame)
     table = read_region_sets(regions, groupby) if are_sets else read_regions(regions)
     sites = Sites.of(met, np.ones(met.n_vars, bool))
@@ -106,7 +110,7 @@ def count_regions(
     if level is not None:
         counted.obs[LEVEL] = level
     counted.obsm = {name: _loaded(entry) for name, entry in met.obsm.items()}
-    kept = [name for name in met.uns if name in PROVENANCE or name.endswith("_colors")]
+    kept = [name for name in met.uns if name in (*PROVENANCE, FILTERS) or name.endswith("_colors")]
     counted.uns = {name: _loaded(met.uns[name]) for name in kept}
     return counted
 

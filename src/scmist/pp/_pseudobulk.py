@@ -1,6 +1,7 @@
 """Sum cells into samples."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from .._core.checks import check_integer
 from .._core.counts import FILTERS, MAX_COUNT, METHYLATED, PROVENANCE, TOTAL, Block, new_counts, open_source
 from .._core.design import as_keys
 from .._core.docs import shared_arguments
+from .._core.files import StrPath
 from .._core.log import logger
 from .._core.matrices import is_sparse
 from .._core.results import result_names
@@ -22,6 +24,9 @@ from .._genome.whole import LEVEL
 from ..io._controls import NONCONVERSION
 from ._calculate_qc_metrics import QC_COLUMNS
 from ._coverage import blocks_of
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 
 @shared_arguments
@@ -35,6 +40,8 @@ def pseudobulk(
     methylated_layer: str = METHYLATED,
     total_layer: str = TOTAL,
     n_jobs: int | None = None,
+    client: "Client | None" = None,
+    scratch: StrPath | None = None,
     progress: bool = True,
 ) -> AnnData:
     """Add up the counts of the cells that share a donor and a type, giving samples for :func:`~scmist.tl.dmcfb`.
@@ -66,7 +73,7 @@ def pseudobulk(
     ``var``
         The features' annotations, without the metrics and results that described single cells.
     """
-    met, runner = modality_of(adata, modality), Runner(n_jobs, progress=progress)
+    met, runner = modality_of(adata, modality), Runner(n_jobs, client, progress)
     keys = as_keys(groupby)
     if not keys:
         raise ValueError("groupby names no column of obs.")
@@ -77,7 +84,9 @@ def pseudobulk(
     rows = sample.index.to_numpy()
     membership = sparse.csr_array((np.ones(len(rows), np.int64), (sample.to_numpy(), np.arange(len(rows)))))
 
-    with open_source(met, rows, runner, methylated_layer=methylated_layer, total_layer=total_layer) as source:
+    with open_source(
+        met, rows, runner, methylated_layer=methylated_layer, total_layer=total_layer, scratch=scratch, in_order=True
+    ) as source:
         blocks = blocks_of(source, np.arange(met.n_vars))
         parts = zip(*runner.map(_sum_cells, blocks, membership, description="Summing cells"), strict=True)
         methylated, total = (sparse.hstack(layer, format="csc") for layer in parts)

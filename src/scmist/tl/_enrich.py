@@ -14,7 +14,7 @@ from .._core.checks import Seed, check_fraction, storable_seed
 from .._core.counts import open_source
 from .._core.docs import shared_arguments
 from .._core.files import StrPath
-from .._core.log import logger
+from .._core.log import keeping_warnings, logger
 from .._core.results import claim_slots, write_result
 from .._core.runner import Runner
 from .._enrichment import sets
@@ -39,6 +39,7 @@ CHOSEN = (
 )
 
 
+@keeping_warnings()
 @shared_arguments
 def enrich(
     adata: Data,

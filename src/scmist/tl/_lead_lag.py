@@ -13,7 +13,7 @@ from .._core.counts import METHYLATED, TOTAL, has_counts, open_source
 from .._core.docs import shared_arguments
 from .._core.expression import given_sizes
 from .._core.files import StrPath
-from .._core.log import logger
+from .._core.log import keeping_warnings, logger
 from .._core.partners import other_modality
 from .._core.results import claim_slots, write_result
 from .._core.runner import Runner
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from distributed import Client
 
 
+@keeping_warnings()
 @shared_arguments
 def lead_lag(
     adata: Data,

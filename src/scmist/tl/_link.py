@@ -18,7 +18,7 @@ from .._core.docs import shared_arguments
 from .._core.expression import Genes, expression_input, given_sizes
 from .._core.fates import Key
 from .._core.files import StrPath
-from .._core.log import logger
+from .._core.log import keeping_warnings, logger
 from .._core.observations import Keys, Observations
 from .._core.partners import other_modality, rows_in
 from .._core.results import Result, claim_slots, write_result
@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from distributed import Client
 
 
+@keeping_warnings()
 @shared_arguments
 def link(
     adata: Data,
