@@ -29,6 +29,8 @@ PROVENANCE = ("context", "modification", "count", "strands")
 FILTERS = "scmist_filters"
 """The entry of `uns` with a line on what each filter removed."""
 MAX_COUNT = 2**31 - 1
+BLOCK_ENTRIES = {False: 2**21, True: 2**25}
+"""Observations × features to sum at once, by whether counts are sparse. Single cells cover a few percent of sites."""
 # The rows and columns that are enough to tell what a layer holds.
 _SAMPLE = (500, 2000)
 

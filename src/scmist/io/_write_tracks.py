@@ -13,7 +13,7 @@ import pandas as pd
 from .._core.access import Data, Mask, mask_of, modality_of, obs_column
 from .._core.checks import check_integer
 from .._core.columns import tidy_labels
-from .._core.counts import METHYLATED, TOTAL, open_source
+from .._core.counts import BLOCK_ENTRIES, METHYLATED, TOTAL, open_source
 from .._core.docs import shared_arguments
 from .._core.files import StrPath, atomic_set, is_zarr
 from .._core.log import logger
@@ -32,8 +32,6 @@ if TYPE_CHECKING:
 
 MAX_TRACKS = 1000
 KINDS = ("level", "coverage")
-# Observations times features in a block, by whether the counts are sparse. Single cells cover a few percent of sites.
-_BLOCK_ENTRIES = {False: 2**21, True: 2**25}
 # File names may have 255 bytes, and a letter up to four.
 _MAX_NAME = 56
 # Windows takes these for devices, whatever follows a dot.
@@ -128,7 +126,7 @@ def write_tracks(
     with open_source(
         met, rows, runner, methylated_layer=methylated_layer, total_layer=total_layer, scratch=scratch, in_order=True
     ) as source:
-        width = max(1, _BLOCK_ENTRIES[is_sparse(met.layers[total_layer])] // met.n_obs)
+        width = max(1, BLOCK_ENTRIES[is_sparse(met.layers[total_layer])] // met.n_obs)
         blocks = source.blocks(np.flatnonzero(rank >= 0), width)
         with atomic_set(folder, "tracks", lambda: replaced_by(paths, folder)) as drafts:
             sums = sum_tracks(blocks, track.to_numpy(), min_total, runner, drafts.parent)

@@ -11,7 +11,17 @@ from scipy import sparse
 
 from .._core.access import Data, Mask, in_memory, mask_of, modality_of, obs_column
 from .._core.checks import check_integer
-from .._core.counts import FILTERS, MAX_COUNT, METHYLATED, PROVENANCE, TOTAL, Block, new_counts, open_source
+from .._core.counts import (
+    BLOCK_ENTRIES,
+    FILTERS,
+    MAX_COUNT,
+    METHYLATED,
+    PROVENANCE,
+    TOTAL,
+    Block,
+    new_counts,
+    open_source,
+)
 from .._core.design import as_keys
 from .._core.docs import shared_arguments
 from .._core.files import StrPath
@@ -23,7 +33,6 @@ from .._core.text import listing
 from .._genome.whole import LEVEL
 from ..io._controls import NONCONVERSION
 from ._calculate_qc_metrics import QC_COLUMNS
-from ._coverage import blocks_of
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -87,10 +96,11 @@ def pseudobulk(
     with open_source(
         met, rows, runner, methylated_layer=methylated_layer, total_layer=total_layer, scratch=scratch, in_order=True
     ) as source:
-        blocks = blocks_of(source, np.arange(met.n_vars))
-        parts = zip(*runner.map(_sum_cells, blocks, membership, description="Summing cells"), strict=True)
+        are_sparse = is_sparse(met.layers[total_layer])
+        blocks = source.blocks(np.arange(met.n_vars), BLOCK_ENTRIES[are_sparse] // met.n_obs + 1)
+        parts = zip(*runner.map(_sum_cells, blocks, membership, are_sparse, description="Summing cells"), strict=True)
         methylated, total = (sparse.hstack(layer, format="csc") for layer in parts)
-    if is_sparse(met.layers[total_layer]) and 2 * total.nnz < np.prod(total.shape):
+    if are_sparse and 2 * total.nnz < np.prod(total.shape):
         methylated, total = methylated.tocsr(), total.tocsr()
     else:
         methylated, total = methylated.toarray(order="C"), total.toarray(order="C")
@@ -123,8 +133,8 @@ def _names(labels: pd.DataFrame) -> pd.Index:
     return pd.Index(["_".join(map(str, row)) for row in labels.itertuples(index=False)])
 
 
-def _sum_cells(block: Block, membership: sparse.csr_array) -> list[sparse.csc_matrix]:
-    sums = [membership @ counts.T for counts in block.counts()]
+def _sum_cells(block: Block, membership: sparse.csr_array, are_sparse: bool) -> list[sparse.csc_matrix]:
+    sums = [membership @ counts.T for counts in (block.sparse_counts() if are_sparse else block.counts())]
     if sums[1].max() > MAX_COUNT:
         raise ValueError(f"A sample has more than {MAX_COUNT:,} calls in one feature. Use smaller regions.")
     return [sparse.csc_matrix(counts.astype(np.int32)) for counts in sums]
