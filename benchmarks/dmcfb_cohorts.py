@@ -92,7 +92,7 @@ def intervals():
     def coverage(adata, regions, max_qvalue):
         scmist.tl.dmrs(adata, regions)
         table, truth = scmist.get.dmr_table(adata, max_qvalue=max_qvalue), adata.var["true_difference"].to_numpy()
-        means = [truth[a:b].mean() for a, b in np.searchsorted(adata.var["start"], table[["start", "end"]])]
+        means = [truth[a:b].mean() for a, b in np.searchsorted(adata.var["start"].to_numpy(), table[["start", "end"]])]
         return ((table["lower"] <= means) & (means <= table["upper"])).mean()
 
     rows = []
