@@ -38,3 +38,17 @@ def test_seed_repeats_the_cohort():
 def test_impossible_settings_are_refused_by_name(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         simulate_cohort(1000, **options)
+
+
+def test_failed_conversion_and_a_second_cell_type_move_levels_as_stated():
+    def level(adata):
+        return adata.layers["methylated"].sum(axis=1) / adata.layers["total"].sum(axis=1)
+
+    options = {"n_sites": 3000, "n_regions": 0, "sample_sd": 0.0, "depth": 50}
+    levels = level(simulate_cohort(**options, nonconversion={"control": 0.0, "case": 0.2}))
+    assert levels[6:].mean() == pytest.approx(0.2 + 0.8 * levels[:6].mean(), abs=0.005)
+    mixed = simulate_cohort(**options, cell_share=0.4, missing=0)
+    levels = np.nan_to_num(mixed.X - np.nanmean(mixed.X, axis=0))
+    assert (
+        abs(np.corrcoef(np.linalg.svd(levels, full_matrices=False)[0][:, 0], mixed.obs["true_cell_share"])[0, 1]) > 0.8
+    )

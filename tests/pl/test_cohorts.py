@@ -57,7 +57,7 @@ def test_chromosomes_lie_end_to_end_in_their_natural_order(pairs):
     table = scmist.get.genome(pairs, contrast="control vs case")
     assert list(table["chrom"].unique()) == ["chr2", "chr10", "chrX"]
     assert table["chrom"].cat.codes.is_monotonic_increasing
-    assert (table["position"] - table["start"]).groupby(table["chrom"]).std().max() < 1e-6
+    assert (table["position"] - table["start"]).groupby(table["chrom"], observed=True).std().max() < 1e-6
     pd.testing.assert_series_equal(table["difference"], -scmist.get.dmc_table(pairs)["difference"][table.index])
     ax = scmist.pl.genome(pairs, y="difference")
     assert [text.get_text() for text in ax.get_xticklabels()] == ["2", "10", "X"]

@@ -60,7 +60,7 @@ def test_a_few_good_libraries_are_enough_to_judge_the_rest_by():
 def test_true_differences_are_not_taken_for_conversion(adata):
     adata = adata()
     result = fitted(adata, "group", mask_var=np.arange(adata.n_vars) < 50)
-    assert np.ptp(result.obs.groupby("group")["dmcfb_nonconversion"].mean()) < 0.003
+    assert np.ptp(result.obs.groupby("group", observed=True)["dmcfb_nonconversion"].mean()) < 0.003
 
 
 def test_impossible_measurements_are_replaced_or_refused(cohort, caplog):

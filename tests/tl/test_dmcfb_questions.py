@@ -122,6 +122,10 @@ def test_a_joint_test_finds_what_any_of_its_terms_does_even_if_they_are_collinea
     design = "~ tissue + age + square"
     assert judged(fitted(adata, design=design, term="age"))["found"] < 0.5
     assert judged(fitted(adata, design=design, term=["age", "square"]))["found"] > 0.95
+    adata.obsm["powers"] = adata.obs[["age", "square"]]
+    basis = fitted(adata, design="~ tissue + powers", term="powers")
+    assert judged(basis)["found"] > 0.95
+    assert len(scmist.get.region(basis, ("chr1", 0, 9000))) == 16
 
     result = fitted(tissues, design="~ tissue + age", term="tissue + age")
     result.var["changes"] |= result.var["marked"]

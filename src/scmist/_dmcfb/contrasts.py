@@ -133,7 +133,7 @@ def _of_term(
             factors.append(np.array([[high - variable.mean(), variable.mean() - low]]) / (high - low))
         else:
             factors.append(np.bincount(part.codes)[None] / len(part.codes))
-    weights, rows = reduce(np.kron, factors), [dict(row) for row in product(*names)]
+    weights, rows = _kronecker(factors), [dict(row) for row in product(*names)]
     if not compared:  # As in ``~ group:visit``, where each combination has a level of its own.
         weights = pair_signs(len(rows)) @ weights
         return _pair_names([", ".join(row.values()) for row in rows]), weights, np.zeros(weights.shape)
@@ -142,8 +142,12 @@ def _of_term(
         # The sides are the groups of the first factor, and the effect that of the other variables.
         side = list(parts).index(min(compared, key=lambda name: isinstance(variables[name], np.ndarray)))
         factors[side] = factors[side].clip(0)
-        effects = reduce(np.kron, factors)
+        effects = _kronecker(factors)
     return [_name(row, compared, nested) for row in rows], weights, effects
+
+
+def _kronecker(factors: list[np.ndarray]) -> np.ndarray:
+    return reduce(np.kron, factors)
 
 
 def _name(row: dict[str, str], compared: list[str], nested: list[str]) -> str:

@@ -124,6 +124,7 @@ def write_fit(adata: AnnData, key: str, design: Design, settings: Settings, fit:
         "design": design.spelled,
         "tested": list(formula.tested),
         "tested_terms": np.array([[name in term for name in formula.tested] for term in hypothesis.terms]),
+        "matrix_columns": [name for own in observations.matrices.values() for name in own] or None,
         "conversion": fit.conversion.origin,
         "methylated_layer": layers[0],
         "total_layer": layers[1],
@@ -175,6 +176,12 @@ class DmcfbFit(Stored):
         """(contrasts, groups): a contrast's difference is this weighted sum of the groups' levels."""
         stored = self.record.get("contrast_weights")  # Format 1 knew only pairs of groups.
         return pair_signs(len(self.groups)) if stored is None else np.array(stored)
+
+    @property
+    def tested_numbers(self) -> list[str]:
+        """The tested columns of `obs` that hold numbers. Format 1 knew only groups."""
+        others = [*self.record.get("categorical", ()), *self.record.get("matrix_columns", ())]
+        return [name for name in self.record.get("tested", ()) if name not in others]
 
     def sides(self, contrast: int) -> Sides:
         """Return what a contrast sets against what."""

@@ -105,7 +105,9 @@ def simulate_cohort(
         for x in (depth, sample_sd, nonconversion, cell_share)
     ]
     if len(sizes) < 2 or any(values.keys() != sizes.keys() for values in by_group):
-        raise ValueError("n_samples must name at least two groups, and the other arguments by group the same ones.")
+        raise ValueError(
+            "n_samples must name at least two groups, and depth, sample_sd, nonconversion and cell_share the same ones."
+        )
     depths, sds = by_group[:2]
     escaped = [check_fraction("nonconversion", by_group[2][name]) for name in sizes]
     shares = np.array([check_fraction("cell_share", by_group[3][name]) for name in sizes])

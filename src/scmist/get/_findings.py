@@ -50,9 +50,8 @@ class Findings:
 
     @property
     def numeric_term(self) -> str | None:
-        """The tested column of `obs` that is a number, if there is one. Format 1 knew only groups."""
-        record = self.fit.record
-        return next((name for name in record.get("tested", ()) if name not in record.get("categorical", ())), None)
+        """The tested column of `obs` that is a number, if there is one."""
+        return next(iter(self.fit.tested_numbers), None) if isinstance(self.fit, DmcfbFit) else None
 
     @property
     def relative(self) -> bool:

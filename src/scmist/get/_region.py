@@ -68,7 +68,7 @@ def region(
 
     if by is None:
         labels = [name for name in record.get("tested", ()) if name in record.get("categorical", ())]
-        numbers = [name for name in record.get("tested", ()) if name not in labels]
+        numbers = fit.tested_numbers
     else:
         is_number = pd.api.types.is_numeric_dtype(column(by)) and not pd.api.types.is_bool_dtype(column(by))
         labels, numbers = ([], [by]) if is_number else ([by], [])

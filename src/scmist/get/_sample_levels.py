@@ -142,7 +142,8 @@ def _samples(data: Data, modality: str | None, fit: DmcfbFit, number: str | None
         order, within = np.argsort(groups.codes, kind="stable"), fit.adata.obs_names[rows].rename("sample")
     else:
         # The fit's own groups are a low and a high value of the number, which no sample need have.
-        tested = pd.concat([obs_column(data, modality, name).iloc[rows] for name in fit.record["tested"]], axis=1)
+        names = [name for name in fit.record["tested"] if name in (number, *fit.record["categorical"])]
+        tested = pd.concat([obs_column(data, modality, name).iloc[rows] for name in names], axis=1)
         labels = [
             ", ".join(map(str, own)) or "all" for own in tested.filter(fit.record["categorical"]).to_numpy(object)
         ]
