@@ -41,6 +41,10 @@ def first(adata, n):
     return list(adata.var_names[:n])
 
 
+def checked_samples(inputs):
+    return scmist.tl.check_samples(inputs.cohort, "group", progress=False, copy=True)
+
+
 def plates(inputs, **options):
     halves = inputs.calls[::2], inputs.calls[1::2]
     return [scmist.io.read_methylation(files, format="bismark", progress=False, **options) for files in halves]
@@ -90,6 +94,8 @@ CASES = {
     "tl.null_check, one shuffle": lambda d: given(d.fitted, n_shuffles=1),
     "tl.lead_lag": lambda d: given(d.multiome),
     "tl.dmcfb": lambda d: given(d.cohort, "group"),
+    "tl.check_samples": lambda d: given(d.cohort, "group"),
+    "pp.hidden_factors": lambda d: given(d.cohort, "group"),
     "tl.dmrs": lambda d: given(d.tested),
     "tl.scan": lambda d: given(d.sites, "pseudotime"),
     "get.annotate": lambda d: given(d.regions, d.gtf),
@@ -109,6 +115,14 @@ CASES = {
     "get.other_curves": lambda d: given(d.lagged, first(d.multiome["met"], 5), modality="met"),
     "get.traces": lambda d: given(d.multiome, first(d.multiome["met"], 5), modality="met"),
     "get.trends": lambda d: given(d.clustered),
+    "get.genome": lambda d: given(d.tested),
+    "get.pvalues": lambda d: given(d.tested),
+    "get.region": lambda d: given(d.tested, first_fifth(d.cohort)),
+    "get.samples": lambda d: given(checked_samples(d)),
+    "pl.genome": lambda d: given(d.tested),
+    "pl.pvalues": lambda d: given(d.tested),
+    "pl.region": lambda d: given(d.tested, first_fifth(d.cohort)),
+    "pl.samples": lambda d: given(checked_samples(d)),
     "pl.diagnostics": lambda d: given(d.fitted),
     "pl.dispersion": lambda d: given(d.fitted),
     "pl.heatmap, of cells": lambda d: given(d.fitted),
