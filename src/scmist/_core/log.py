@@ -7,7 +7,8 @@ from contextvars import ContextVar
 from typing import Any
 
 _is_silent = ContextVar("is_silent", default=False)
-_warnings: ContextVar[list[str] | None] = ContextVar("warnings", default=None)
+_kept: ContextVar[tuple[list[str], list[dict[str, Any]]] | None] = ContextVar("kept", default=None)
+"""The warnings of the running tool, and the records that it has written."""
 
 
 class _Logger(logging.LoggerAdapter):
@@ -16,8 +17,8 @@ class _Logger(logging.LoggerAdapter):
     def log(self, level: int, msg: object, *args: object, **kwargs: Any) -> None:
         if _is_silent.get():
             return
-        if level >= logging.WARNING and (kept := _warnings.get()) is not None:
-            kept.append(str(msg) % args if args else str(msg))
+        if level >= logging.WARNING and (kept := _kept.get()):
+            kept[0].append(str(msg) % args if args else str(msg))
         super().log(level, msg, *args, stacklevel=2, **kwargs)
 
 
@@ -42,11 +43,16 @@ def silenced() -> Iterator[None]:
 
 @contextmanager
 def keeping_warnings() -> Iterator[None]:
-    """Keep this thread's warnings for `kept_warnings`. As a decorator, it lets a tool store them with its result."""
-    with _setting(_warnings, []):
+    """Decorate a tool, so that the record of its result lists all that it warned of."""
+    warnings: list[str] = []
+    records: list[dict[str, Any]] = []
+    with _setting(_kept, (warnings, records)):
         yield
+    for record in records if warnings else ():
+        record["warnings"] = list(dict.fromkeys(warnings))
 
 
-def kept_warnings() -> list[str]:
-    """Return the distinct warnings so far, within `keeping_warnings`."""
-    return list(dict.fromkeys(_warnings.get() or ()))
+def keep_warnings_in(record: dict[str, Any]) -> None:
+    """Name a record that the running tool has written."""
+    if kept := _kept.get():
+        kept[1].append(record)

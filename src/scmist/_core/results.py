@@ -14,7 +14,7 @@ import pandas as pd
 from anndata import AnnData
 
 from .access import Data, column_of, in_memory, modality_of
-from .log import kept_warnings, logger
+from .log import keep_warnings_in, logger
 from .text import listing
 
 FORMAT_VERSION = 3
@@ -117,8 +117,7 @@ def write_result(adata: AnnData, key: str, tool: str, result: Result) -> None:
     stale = slots_of(earlier)
     fresh = {place: {f"{key}_{entry}": value for entry, value in getattr(result, place).items()} for place in PLACES}
     slots = {place: list(entries) for place, entries in fresh.items() if entries}
-    record = result.record | {"warnings": kept_warnings() or None}
-    record = {name: value for name, value in record.items() if value is not None} | {
+    record = {name: value for name, value in result.record.items() if value is not None} | {
         "tool": tool,
         "scmist_version": version("scmist"),
         CREATED: _now(after=earlier.get(CREATED)),
@@ -128,6 +127,7 @@ def write_result(adata: AnnData, key: str, tool: str, result: Result) -> None:
     tables = {place: _updated(in_memory(getattr(adata, place)), stale[place], fresh[place]) for place in ("obs", "var")}
     # Assigning all of uns detaches a view from its parent; assigning into it would not.
     adata.uns = {**adata.uns, **uns_entries(key, record, result.table)}
+    keep_warnings_in(adata.uns[key if result.table is None else key + RECORD])
     adata.obs, adata.var = tables["obs"], tables["var"]
     for place in ("varm", "layers"):
         arrays = getattr(adata, place)

@@ -24,8 +24,8 @@ def genome(
     Parameters
     ----------
     adata
-        Data with a result of :func:`scmist.tl.mist`, :func:`scmist.tl.scan`, :func:`scmist.tl.dmcfb` or
-        :func:`scmist.tl.dmrs`.
+        Data with a result of :func:`scmist.tl.mist`, :func:`scmist.tl.scan`, :func:`scmist.tl.markers`,
+        :func:`scmist.tl.dmcfb` or :func:`scmist.tl.dmrs`.
     contrast
         A label such as ``"case vs control"``. By default the test of any difference or, in a scan, all contrasts.
     key

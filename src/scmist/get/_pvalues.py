@@ -19,8 +19,7 @@ def pvalues(
     Parameters
     ----------
     adata
-        Data with a result of :func:`scmist.tl.mist`, :func:`scmist.tl.scan`, :func:`scmist.tl.dmcfb` or
-        :func:`scmist.tl.dmrs`.
+        Data with the result of any test. Enrichment, links and lags are found only by their `key`.
     contrast
         A label such as ``"case vs control"``. By default the test of any difference or, in a scan, all contrasts.
     key

@@ -11,12 +11,14 @@ import numpy as np
 import pandas as pd
 
 from .._core.access import Data, column_of, modality_of
-from .._core.results import find_result
+from .._core.results import find_result, read_table
 from .._dmcfb.contrasts import ANY
 from .._dmcfb.stored import DmcfbFit
 from .._genome.stored import StoredRegions
 from ._dm_table import dm_table
+from ._enrichment_table import enrichment_table
 from ._findings import Findings
+from ._marker_table import marker_table
 
 PLACE = ["chrom", "start", "end"]
 COLUMNS = [*PLACE, "difference", "pvalue", "qvalue"]
@@ -45,20 +47,40 @@ def _of_regions(data: Data, modality: str | None, key: str, contrast: str | None
     return table if "direction" in table and "strongest" not in table else table.drop(columns="difference")
 
 
+def _of_markers(data: Data, modality: str | None, key: str, contrast: str | None) -> pd.DataFrame:
+    return marker_table(data, contrast, key=key, modality=modality)
+
+
+def _of_sets(data: Data, modality: str | None, key: str, contrast: str | None) -> pd.DataFrame:
+    return enrichment_table(data, contrast=contrast, key=key, modality=modality)
+
+
+def _of_pairs(data: Data, modality: str | None, key: str, contrast: str | None) -> pd.DataFrame:
+    if contrast is not None:
+        raise ValueError(f"The result under {key!r} has no contrasts. Leave contrast out.")
+    return read_table(modality_of(data, modality), key)
+
+
 READERS: dict[str, tuple[str, Callable[[Data, str | None, str, str | None], pd.DataFrame]]] = {
     "mist": ("features", _of_mist),
     "dmcfb": ("sites", _of_dmcfb),
     "scan": ("regions", _of_regions),
     "dmrs": ("regions", _of_regions),
+    "markers": ("features", _of_markers),
+    "enrich": ("sets", _of_sets),
+    "link": ("pairs", _of_pairs),
+    "lead_lag": ("pairs", _of_pairs),
 }
-"""For each tool, what it tests and how to read that. Without a key, the first that has a result is taken."""
+"""For each tool, what it tests and how to read that."""
+FITS = ("mist", "dmcfb", "scan", "dmrs", "markers")
+"""Without a key, the first of these that has a result is taken."""
 
 
 def read_tests(data: Data, modality: str | None, key: str | None, contrast: str | None) -> pd.DataFrame:
     """Return those of `COLUMNS` that a result has, for all that it tested. ``attrs["unit"]`` says what that is."""
     if not (contrast is None or isinstance(contrast, str)):
         raise TypeError(f"contrast must be one label, such as 'case vs control', not {contrast!r}.")
-    key, tool = find_result(modality_of(data, modality), key, *READERS)
+    key, tool = find_result(modality_of(data, modality), key, *(FITS if key is None else READERS))
     unit, read = READERS[tool]
     table = read(data, modality, key, contrast)
     if "pvalue" not in table or not np.any(tested := table["pvalue"].notna()):

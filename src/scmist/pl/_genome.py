@@ -35,8 +35,8 @@ def genome(
     Parameters
     ----------
     adata
-        Data with a result of :func:`scmist.tl.mist`, :func:`scmist.tl.scan`, :func:`scmist.tl.dmcfb` or
-        :func:`scmist.tl.dmrs`.
+        Data with a result of :func:`scmist.tl.mist`, :func:`scmist.tl.scan`, :func:`scmist.tl.markers`,
+        :func:`scmist.tl.dmcfb` or :func:`scmist.tl.dmrs`.
     y
         Whether the height is −log₁₀ p, or the size of the change.
     max_qvalue

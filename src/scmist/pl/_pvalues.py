@@ -38,8 +38,7 @@ def pvalues(
     Parameters
     ----------
     adata
-        Data with a result of :func:`scmist.tl.mist`, :func:`scmist.tl.scan`, :func:`scmist.tl.dmcfb` or
-        :func:`scmist.tl.dmrs`.
+        Data with the result of any test. Enrichment, links and lags are found only by their `key`.
     kind
         Quantiles on a logarithmic scale, or a histogram. The band around the diagonal holds 95% of independent tests.
         Neighbouring sites repeat one another, and stray further.

@@ -12,6 +12,7 @@ from .._core.counts import METHYLATED, TOTAL, open_source
 from .._core.design import as_keys, encode_covariates, indicators
 from .._core.docs import shared_arguments
 from .._core.files import StrPath
+from .._core.log import keeping_warnings
 from .._core.observations import Keys, Observations
 from .._core.results import claim_slots
 from .._core.runner import Runner
@@ -26,6 +27,7 @@ from .._samples.stored import COMPONENTS, EVIDENCE, TOOL, write_checks
 N_SITES = 2**18
 
 
+@keeping_warnings()
 @shared_arguments
 def check_samples(
     adata: Data,

@@ -16,6 +16,7 @@ from .._core.counts import METHYLATED, TOTAL, open_source
 from .._core.design import as_keys
 from .._core.docs import shared_arguments
 from .._core.files import StrPath
+from .._core.log import keeping_warnings
 from .._core.runner import Runner
 from .._dmcfb.design import Design, Question, read_design
 from .._dmcfb.model.settings import Settings
@@ -36,6 +37,7 @@ MAX_DRAWS = 100_000
 PROFILE_SITES = 2**15
 
 
+@keeping_warnings()
 @shared_arguments
 def dmcfb(
     adata: Data,

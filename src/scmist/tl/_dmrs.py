@@ -10,6 +10,7 @@ from .._core.access import Data, modality_of
 from .._core.checks import check_integer
 from .._core.docs import shared_arguments
 from .._core.files import StrPath
+from .._core.log import keeping_warnings
 from .._core.results import claim_slots
 from .._dmcfb.regions import found_regions, given_regions
 from .._dmcfb.stored import DmcfbFit, write_regions
@@ -18,6 +19,7 @@ from .._genome.sites import Sites, refuse_other_genome
 from ..io import read_regions
 
 
+@keeping_warnings()
 @shared_arguments
 def dmrs(
     adata: Data,
