@@ -1,8 +1,8 @@
 """Keep the evidence for a change on its own side of the change's edge.
 
 A window that reaches over an edge lends a strong difference to the unchanged sites beyond it. So between each site and
-the highest peak in its window, the edge's place has a posterior, from the sites' own estimates. As far as the site lies
-beyond the edge, only the half of its window that faces away from the peak speaks for it.
+the highest peak in its window, the edge's place has a posterior, from the sites' own estimates. Unless the site is likely to
+lie inside, only the half of its window that faces away from the peak speaks for it.
 """
 
 import numpy as np
@@ -12,6 +12,8 @@ from .basis import REACH, Basis, closeness
 
 LEAST_Z = 1.0
 """Weaker scores are far from any call, and are left as they are to save time."""
+LEAST_INSIDE = 2 / 3
+"""The probability that makes a site part of the change. At a half, the outermost calls would be coin tosses."""
 
 
 def within_edges(
@@ -49,10 +51,9 @@ def _kept_shares(
             if peak != t:
                 outward, end = (1, stop[t]) if t > peak else (-1, start[t] - 1)
                 inside = _chance_inside(site_estimate[c], precision[c], estimate[c, peak], peak, t, end, outward)
-                outer = _mean_from(site_estimate[c], precision[c], coordinate, t, end, outward)
-                # A site that is as likely inside as not keeps all.
-                beyond = max(1 - 2 * inside, 0.0)
-                kept[c, t] = 1 - beyond * (1 - min(max(outer / estimate[c, t], 0.0), 1.0))
+                if inside < LEAST_INSIDE:
+                    outer = _mean_from(site_estimate[c], precision[c], coordinate, t, end, outward)
+                    kept[c, t] = min(max(outer / estimate[c, t], 0.0), 1.0)
 
 
 @inlined
