@@ -59,8 +59,18 @@ def test_a_cut_table_of_sites_holds_the_strongest(study, tmp_path, monkeypatch):
 @pytest.mark.parametrize("file", sorted(Path(__file__).parents[1].glob("stored/*.h5ad")), ids=lambda file: file.stem)
 def test_results_of_earlier_versions_are_reported(file, tmp_path):
     assert CliRunner().invoke(main, ["report", str(file), "-o", str(tmp_path)]).exit_code == 0
-    assert "have q ≤ 0.05" in (text := words(tmp_path / f"{file.stem}.html"))
+    text = words(tmp_path / f"{file.stem}.html")
+    assert "have q ≤ 0.05" in text
     assert "cannot be read" not in text
+
+
+def test_of_many_sites_a_sample_is_drawn_and_all_are_counted(study, tmp_path, monkeypatch):
+    monkeypatch.setattr(_results, "MAX_DRAWN", 1000)
+    scmist.report.write(study["cohort"], tmp_path / "r.html", keys="dmcfb")
+    text = words(tmp_path / "r.html")
+    assert f"{(study['cohort'].var['dmcfb_qvalue'] <= 0.05).sum()} of 4,000 tests" in text
+    assert "One site in 5" in text
+    assert "is not drawn" not in text
 
 
 def test_data_without_results_gets_its_quality_and_is_not_changed(tmp_path):

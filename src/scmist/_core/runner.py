@@ -11,11 +11,12 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakSet
 
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from .checks import check_integer
 
@@ -105,7 +106,7 @@ class Runner:
             futures.add(future := pool.submit(function, item, *shared))
             return future
 
-        with threadpool_limits(1):
+        with _thread_pools(len(sys.modules)).limit(limits=1):
             try:
                 yield submit
             finally:
@@ -119,6 +120,12 @@ class Runner:
         # Scattered data dies with its worker. The result of a task is computed again.
         job = client.submit(_Job(function, shared).itself, pure=False)
         yield lambda item: client.submit(_Job.run, job, _Item(item), pure=False)
+
+
+@lru_cache(1)
+def _thread_pools(_n_modules: int) -> ThreadpoolController:
+    """Finding the libraries' thread pools takes milliseconds, and only an import can add one."""
+    return ThreadpoolController()
 
 
 def _awaited(future: Any) -> Any:

@@ -9,8 +9,9 @@ from .. import pl, pp
 from .._core.access import Data, column_of, modality_of
 from .._core.counts import FILTERS, METHYLATED, PROVENANCE, TOTAL
 from .._core.results import plain
-from ._page import Figure, Section
+from ._page import MAX_DRAWN, Figure, Section
 
+_DRAWN = ("n_sites", "global_level"), ("n_features", "mean_level")
 _MEDIANS = {
     "n_sites": ("Covered sites", "{:,.0f}"),
     "n_features": ("Observed features", "{:,.0f}"),
@@ -33,6 +34,8 @@ def data_section(data: Data, modality: str | None) -> Section:
             low, median, high = map(form.format, np.quantile(values.to_numpy(float), [0, 0.5, 1]))
             facts[label] = f"{median} at the median, from {low} to {high}"
     caption = "Each point is a cell or sample. Those that lie apart from the rest may be damaged, empty or doubled."
+    if not any({*pair} <= set(adata.obs.columns) for pair in _DRAWN) and (step := adata.n_vars // MAX_DRAWN + 1) > 1:
+        caption += f" It is measured at one site in {step}."
     return Section(
         "The data",
         f"{adata.n_obs:,} cells or samples, and {adata.n_vars:,} sites or regions.",
@@ -43,9 +46,12 @@ def data_section(data: Data, modality: str | None) -> Section:
 
 def _with_metrics(adata: AnnData) -> AnnData:
     """Return an object that `pl.qc` can draw, and leave the user's as it is."""
-    if any({*pair} <= set(adata.obs.columns) for pair in (("n_sites", "global_level"), ("n_features", "mean_level"))):
+    if any({*pair} <= set(adata.obs.columns) for pair in _DRAWN):
         return adata
-    layers = {name: adata.layers[name] for name in (METHYLATED, TOTAL) if name in adata.layers}
-    bare = AnnData(None if layers else adata.X, layers=layers, shape=adata.shape if layers else None)
+    sample = np.s_[:, :: adata.n_vars // MAX_DRAWN + 1]
+    layers = {name: adata.layers[name][sample] for name in (METHYLATED, TOTAL) if name in adata.layers}
+    if not layers and adata.X is None:
+        raise ValueError("The data holds neither counts nor levels.")
+    bare = AnnData(layers=layers, shape=next(iter(layers.values())).shape) if layers else AnnData(adata.X[sample])
     pp.calculate_qc_metrics(bare, progress=False)
     return bare

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 GENERATOR = "scmist report"
 DPI, CSS_DPI = 130, 90
+MAX_DRAWN = 500_000
+"""Of more sites than this, an even sample is drawn."""
 MAX_LETTERS = 120
 """Of a cell of a table."""
 

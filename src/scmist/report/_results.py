@@ -14,7 +14,7 @@ from .. import get, pl
 from .._core.access import Data, modality_of
 from .._core.text import listing
 from ..get._findings import Findings
-from ._page import Figure, Section, Table
+from ._page import MAX_DRAWN, Figure, Section, Table
 
 N_CONTRASTS, N_CURVES, N_LOCI = 4, 6, 3
 """How many of each are drawn."""
@@ -90,14 +90,14 @@ def _fit_facts(view: View) -> dict[str, str]:
     return {name: text for name, text in facts.items() if text}
 
 
-def _overview(view: View) -> list[Figure]:
+def _overview(view: View, calibrated: View | None = None) -> list[Figure]:
     """Draw the calibration, the sizes of the changes and their places."""
     fit, caption = view.read(get.info), "The size of each change against its significance. Calls are coloured."
     contrasts = None if fit.tool == "mist" else fit.contrasts[:N_CONTRASTS]
     if contrasts and len(fit.contrasts) > N_CONTRASTS:
         caption += f" Only the first {N_CONTRASTS} of {len(fit.contrasts)} contrasts are drawn."
     figures = [
-        view.calls("Calibration", CALIBRATION, pl.pvalues),
+        (calibrated or view).calls("Calibration", CALIBRATION, pl.pvalues),
         view.calls("Overview", caption, pl.volcano, contrast=contrasts),
     ]
     if "chrom" in modality_of(view.data, view.modality).var.columns:
@@ -142,23 +142,34 @@ def _regions(view: View) -> Section:
 
 
 def _sites(view: View) -> Section:
-    """Only the strongest sites are tabled, since a genome has too many to sort."""
-    findings, n_called, best = Findings.of(view.data, view.modality, view.key, "dmcfb"), {}, []
-    for contrast in findings.contrasts(None):
-        tests = findings.tests(contrast)
-        n_called[contrast] = np.count_nonzero(tests["qvalue"] <= view.max_qvalue), len(tests)
-        best.append(findings.best(tests, view.max_rows)["score"].abs())
-    mask = np.zeros(findings.fit.adata.n_vars, bool)
-    mask[pd.concat(best).nlargest(view.max_rows).index] = True
-    table = view.read(get.dmc_table, mask_var=mask).sort_values("pvalue", kind="stable")
-    (called, tested), facts, figures = map(sum, zip(*n_called.values(), strict=True)), _fit_facts(view), _overview(view)
+    """A genome has too many sites to sort or to draw, so all but the counts come from the strongest and a sample."""
+    adata, fit = modality_of(view.data, view.modality), Findings.of(view.data, view.modality, view.key, "dmcfb").fit
+    log_q, step = fit.varm("log10_qvalue"), adata.n_vars // MAX_DRAWN + 1
+    n_called, n_tested = (log_q <= np.log10(view.max_qvalue + 1e-300)).sum(axis=0), np.count_nonzero(~np.isnan(log_q))
+    strength = np.nan_to_num(np.fmax.reduce(np.abs(fit.varm("z")), axis=1))
+
+    def strongest(n: int) -> np.ndarray:
+        return np.sort(np.argpartition(strength, max(len(strength) - n, 0))[-n:])
+
+    def on(sites: np.ndarray) -> View:
+        return view if len(sites) == adata.n_vars else replace(view, data=adata[:, sites], modality=None)
+
+    sample, n_strong = np.arange(0, adata.n_vars, step), MAX_DRAWN // 5
+    drawn, facts = on(np.union1d(sample, strongest(n_strong))), _fit_facts(view)
+    figures = _overview(drawn, calibrated=on(sample))
+    if step > 1:
+        facts["Drawn"] = (
+            f"One site in {step} and, but for the calibration, the {n_strong:,} strongest. Legends count those."
+        )
     if len(n_called) > 1:
-        facts["Calls"] = "; ".join(f"{contrast}: {n:,}" for contrast, (n, _) in n_called.items())
-    if called:
+        facts["Calls"] = "; ".join(f"{contrast}: {n:,}" for contrast, n in zip(fit.contrasts, n_called, strict=True))
+    if n_called.any():
         caption = "Each sample's level at the strongest sites."
-        figures.append(view.calls("Top sites", caption, pl.heatmap, n_features=min(int(called), 40)))
-    summary = f"{called:,} of {tested:,} tests of sites have q ≤ {view.max_qvalue:g}."
-    return Section("", summary, facts, [], figures, view.table(table, "dmc_table", int(tested)))
+        figures.append(drawn.calls("Top sites", caption, pl.heatmap, n_features=min(int(n_called.sum()), 40)))
+    table = on(strongest(view.max_rows)).read(get.dmc_table).dropna(subset="pvalue")
+    table = table.iloc[np.argsort(-table["z"].abs().to_numpy(), kind="stable")]
+    summary = f"{n_called.sum():,} of {n_tested:,} tests of sites have q ≤ {view.max_qvalue:g}."
+    return Section("", summary, facts, [], figures, view.table(table, "dmc_table", int(n_tested)))
 
 
 def _markers(view: View) -> Section:
