@@ -124,7 +124,7 @@ class Runner:
 
 @lru_cache(1)
 def _thread_pools(_n_modules: int) -> ThreadpoolController:
-    """Finding the libraries' thread pools takes milliseconds, and only an import can add one."""
+    """Find the libraries' thread pools. That takes milliseconds, and only an import can add one."""
     return ThreadpoolController()
 
 

@@ -87,7 +87,8 @@ def read_methylation(
     overwrite
         Whether `store` may replace results, annotations or other data. A store of bare counts is always replaced.
     feature_names
-        With a `store` of sites, whether to hold their names in memory too, as in :func:`read_store`.
+        With a `store` of sites, whether to hold their names in memory too. Without, all share one name, and the store
+        still has theirs.
 
     Returns
     -------

@@ -142,7 +142,7 @@ def _regions(view: View) -> Section:
 
 
 def _sites(view: View) -> Section:
-    """A genome has too many sites to sort or to draw, so all but the counts come from the strongest and a sample."""
+    """Count all sites, but table and draw only the strongest and a sample, since a genome has too many."""
     adata, fit = modality_of(view.data, view.modality), Findings.of(view.data, view.modality, view.key, "dmcfb").fit
     log_q, step = fit.varm("log10_qvalue"), adata.n_vars // MAX_DRAWN + 1
     n_called, n_tested = (log_q <= np.log10(view.max_qvalue + 1e-300)).sum(axis=0), np.count_nonzero(~np.isnan(log_q))

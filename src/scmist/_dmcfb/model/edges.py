@@ -1,8 +1,8 @@
 """Keep the evidence for a change on its own side of the change's edge.
 
 A window that reaches over an edge lends a strong difference to the unchanged sites beyond it. So between each site and
-the highest peak in its window, the edge's place has a posterior, from the sites' own estimates. Unless the site is likely to
-lie inside, only the half of its window that faces away from the peak speaks for it.
+the highest peak in its window, the edge's place has a posterior, from the sites' own estimates. Unless the site is
+likely to lie inside, only the half of its window that faces away from the peak speaks for it.
 """
 
 import numpy as np
