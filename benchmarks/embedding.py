@@ -13,7 +13,7 @@ from anndata import AnnData
 from scipy.special import expit
 from scipy.stats import spearmanr
 from sklearn.decomposition import PCA
-from sklearn.metrics import adjusted_rand_score, roc_auc_score
+from sklearn.metrics import adjusted_rand_score
 from sklearn.neighbors import NearestNeighbors
 
 import scmist
@@ -25,12 +25,17 @@ def filled_pca(adata):
     return PCA(min(30, adata.n_obs - 1), random_state=0).fit_transform(filled)
 
 
-def scmist_pca(adata, seed=0):
-    scmist.pp.pca(adata, progress=False, rng=seed)
+def scmist_pca(adata, seed=0, **options):
+    scmist.pp.pca(adata, progress=False, rng=seed, **options)
     return adata.obsm["X_pca"]
 
 
 METHODS = {"pp.pca": scmist_pca, "filled with means": filled_pca}
+
+
+def purity(scores, labels):
+    """Return the share of each cell's 10 nearest neighbours that have its label."""
+    return (labels[NearestNeighbors(n_neighbors=10).fit(scores).kneighbors()[1]] == labels[:, None]).mean(axis=1)
 
 
 def simulate(rng, n_cells, n_features, depth, n_types=5):
@@ -56,23 +61,23 @@ def simulated():
             scores = []
             for adata in datasets:
                 kind, shallow = adata.obs["kind"].to_numpy(), adata.obs["depth"].rank(pct=True) <= 0.2
-                neighbours = NearestNeighbors(n_neighbors=10).fit(method(adata)).kneighbors()[1]
-                purity = (kind[neighbours] == kind[:, None]).mean(axis=1)
-                scores.append([purity.mean(), purity[shallow].mean()])
+                same = purity(method(adata), kind)
+                scores.append([same.mean(), same[shallow].mean()])
             overall, shallowest = np.mean(scores, axis=0)
             print(f"| {n_cells} × {n_features:,} | {missing:.0%} | {name} | {overall:.2f} | {shallowest:.2f} |")
 
 
 def gastrulation(folder):
     adata = AnnData(pd.read_csv(folder / "levels.csv.gz", index_col=0))
-    early = pd.read_csv(folder / "cells.tsv.gz", sep="\t")["stage"] == "E4.5"
+    stage = pd.read_csv(folder / "cells.tsv.gz", sep="\t")["stage"].to_numpy()
     missing = np.isnan(adata.X).mean(axis=1)
-    print("\n| method | AUC of component 1 | largest correlation of components 1 to 5 |\n|---|--:|--:|")
-    runs = {"pp.pca, worst of 20 seeds": [scmist_pca(adata, seed) for seed in range(20)]}
+    print("\n| method | neighbours of the same stage | largest correlation of components 1 to 5 |\n|---|--:|--:|")
+    runs = {"pp.pca, worst of 5 seeds": [scmist_pca(adata, seed) for seed in range(5)]}
+    runs["adjust_global=False"] = [scmist_pca(adata, adjust_global=False)]
     for name, embeddings in (runs | {"filled with means": [filled_pca(adata)]}).items():
-        auc = min(0.5 + abs(roc_auc_score(early, scores[:, 0]) - 0.5) for scores in embeddings)
+        same = min(purity(scores, stage).mean() for scores in embeddings)
         correlation = max(abs(spearmanr(scores[:, i], missing)[0]) for scores in embeddings for i in range(5))
-        print(f"| {name} | {auc:.3f} | {correlation:.2f} |")
+        print(f"| {name} | {same:.2f} | {correlation:.2f} |")
 
 
 def tutorial(folder):

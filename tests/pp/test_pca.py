@@ -3,14 +3,18 @@ import pandas as pd
 import pytest
 import scanpy as sc
 from anndata import AnnData
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy import sparse
 from scipy.special import expit
 from scipy.stats import spearmanr
+from simulators import methylomes
 from sklearn.decomposition import PCA
 from sklearn.metrics import adjusted_rand_score, roc_auc_score
+from sklearn.neighbors import NearestNeighbors
 
 import scmist
-from scmist.pp import pca
+from scmist.pp import doublets, pca
 
 # The default would spend half a minute compiling UMAP.
 QUICK = {"method": "gauss", "transformer": "sklearn"}
@@ -41,6 +45,73 @@ def test_uneven_depth_leaves_a_trajectory_that_scanpy_can_follow(counts_along):
     assert spearmanr(adata.obs["dpt_pseudotime"], time)[0] > 0.95
 
 
+@pytest.mark.parametrize("drift", [0, 2])
+def test_the_first_component_is_time_and_not_the_cell_s_own_level(drift):
+    adata = methylomes.trajectory(0, 400, 1500, changing=0.15, drift=drift)
+    beyond, kept = (pca(adata, 5, adjust_global=each, copy=True).obsm["X_pca"][:, 0] for each in (True, False))
+    time = adata.obs["true_time"]
+    assert abs(spearmanr(beyond, time)[0]) > 0.93 > abs(spearmanr(kept, time)[0])
+
+
+@pytest.mark.parametrize(
+    ("simulate", "n_signal"),
+    [
+        (lambda: methylomes.types(0, 300, 2000, shares=[1]), 0),
+        (lambda: methylomes.types(0, 300, 2000, shares=[1], depth=0.1), 0),
+        (lambda: methylomes.non_cg(0, 200, 1000, shares=[1]), 0),
+        (lambda: methylomes.non_cg(0, 200, 1000, shares=[1, 1, 1], effect=1), 2),
+        (lambda: methylomes.types(0, 300, 2000, shares=[1, 1, 1, 1]), 3),
+    ],
+)
+def test_k_types_give_one_component_less_above_the_noise(simulate, n_signal, caplog):
+    adata = pca(simulate(), 10, copy=True)
+    assert adata.uns["pca"]["n_signal"] == n_signal
+    assert ("No component" in caplog.text) == (n_signal == 0)
+    kind = adata.obs["true_type"].cat.codes.to_numpy()
+    assert (kind[NearestNeighbors().fit(adata.obsm["X_pca"]).kneighbors()[1]] == kind[:, None]).mean() > 0.95
+
+
+def test_a_covariate_takes_the_plates_out():
+    adata = methylomes.types(0, 300, 1500, shares=[1, 1], plate_sd=1)
+    assert [pca(adata, 10, covariates=key, copy=True).uns["pca"]["n_signal"] for key in (None, "plate")] == [6, 1]
+
+
+def test_a_very_clean_trajectory_stays_wide_enough_for_dpt():
+    adata = methylomes.trajectory(0, 2000, 300, changing=0.8, size=(4, 8), width=(0.5, 0.6), depth=30, rho=0.02)
+    pca(adata)
+    adata.uns["iroot"] = adata.obs["true_time"].argmin()
+    sc.pp.neighbors(adata, **QUICK)
+    sc.tl.diffmap(adata)
+    sc.tl.dpt(adata)
+    assert spearmanr(adata.obs["dpt_pseudotime"], adata.obs["true_time"])[0] > 0.97
+
+
+@given(st.integers(3, 12), st.integers(1, 12), st.floats(0.3, 5), st.integers(0, 1000))
+def test_any_small_counts_give_finite_scores_or_a_refusal(n_cells, n_features, depth, seed):
+    rng = np.random.default_rng(seed)
+    total = rng.poisson(depth, (n_cells, n_features))
+    adata = AnnData(shape=total.shape, layers={"methylated": rng.binomial(total, 0.5), "total": total})
+    level = np.where(total > 0, adata.layers["methylated"] / np.maximum(total, 1), np.nan)
+    table = pd.DataFrame(level)
+    if not ((table.count() >= 3) & (table.std() > 0)).any():
+        with pytest.raises(ValueError, match="nothing to embed"):
+            pca(adata)
+    else:
+        pca(adata, n_jobs=1)
+        doublets(adata, n_jobs=1)
+        assert np.isfinite(adata.obsm["X_pca"]).all()
+        assert np.isfinite(adata.varm["PCs"]).all()
+        assert adata.obs["doublet_score"].between(0, 1).all()
+
+
+def test_doublets_of_two_types_score_high_and_few_single_cells_are_flagged():
+    adata = doublets(methylomes.with_doublets(0, 500, 2500, shares=[2, 1, 1]), copy=True)
+    truth, flagged = adata.obs["true_doublet"], adata.obs["predicted_doublet"]
+    assert roc_auc_score(truth, adata.obs["doublet_score"]) > 0.85
+    assert flagged[~truth].mean() < 0.03
+    assert flagged[truth].mean() > 0.3
+
+
 def test_threads_and_storage_change_nothing():
     adata = scmist.datasets.simulate_trajectory(80, 300, depth=2)
     expected = pca(adata, 5, n_jobs=1, copy=True).obsm["X_pca"]
@@ -55,11 +126,10 @@ def test_data_without_variation_is_refused():
 
 def test_gastrulation_separates_by_stage_and_not_by_missingness(real_data):
     adata = AnnData(pd.read_csv(real_data / "gastrulation/levels.csv.gz", index_col=0))
+    stage = pd.read_csv(real_data / "gastrulation/cells.tsv.gz", sep="\t")["stage"].to_numpy()
+    assert roc_auc_score(stage != "E4.5", pca(adata, 2, adjust_global=False, copy=True).obsm["X_pca"][:, 0]) > 0.98
     scores = pca(adata, copy=True).obsm["X_pca"]
-    assert (
-        roc_auc_score(pd.read_csv(real_data / "gastrulation/cells.tsv.gz", sep="\t")["stage"] != "E4.5", scores[:, 0])
-        > 0.98
-    )
+    assert (stage[NearestNeighbors(n_neighbors=10).fit(scores).kneighbors()[1]] == stage[:, None]).mean() > 0.65
     assert max(abs(spearmanr(scores[:, i], np.isnan(adata.X).mean(axis=1))[0]) for i in range(5)) < 0.5
 
 

@@ -9,7 +9,7 @@ from scmist.datasets import simulate_genome
 
 
 def _sequenced(rng, effects, obs, var, *, wave=0.0, plate_sd=0.0, baseline=(0.4, 1.1), depth=2.0, rho=0.25):
-    """Add a level of each cell's own that features follow loosely, six plates, and failed conversion. Then draw reads."""
+    """Add each cell's own level, which features follow loosely, six plates and failed conversion. Then draw reads."""
     n_cells, n_features = effects.shape
     plate = rng.integers(6, size=n_cells)
     logits = effects + rng.normal(*baseline, n_features)
@@ -53,7 +53,7 @@ def non_cg(seed, n_cells=500, n_features=2000, **options):
 
 
 def donors(seed, n_donors, *, nested, n_cells=600, n_features=2000, sd=0.3, changing=0.05):
-    """Two types. Each donor holds both or, if `nested`, one; and departs by `sd` logits overall and by half that in each."""
+    """Two types. A donor holds both or, if `nested`, one. It departs by `sd` logits, and by half that in each."""
     rng = np.random.default_rng(seed)
     donor = rng.integers(n_donors, size=n_cells)
     kind = donor % 2 if nested else (rng.random(n_cells) < np.linspace(0.3, 0.7, n_donors)[donor]).astype(int)
@@ -72,7 +72,7 @@ def with_doublets(seed, n_cells=800, n_features=4000, share=0.06, **options):
     methylated, total = (adata.layers[name][:n_pairs] + second.layers[name] for name in ("methylated", "total"))
     kept = rng.binomial([methylated, total - methylated], 0.5)
     adata.layers["methylated"][:n_pairs], adata.layers["total"][:n_pairs] = kept[0], kept.sum(axis=0)
-    differ = adata.obs["true_type"].array[:n_pairs] != second.obs["true_type"].array
+    differ = adata.obs["true_type"].to_numpy()[:n_pairs] != second.obs["true_type"].to_numpy()
     adata.obs["true_doublet"] = np.r_[differ, np.zeros(n_cells - n_pairs, bool)]
     return adata
 

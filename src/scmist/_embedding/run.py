@@ -79,13 +79,17 @@ def run_embedding(
     def residuals(item: tuple[slice, Block | Levels] | Residuals) -> Residuals:
         return item if isinstance(item, Residuals) else Residuals.of(item[0], levels(item[1]), nuisance)
 
+    def mapped(function: Callable[[Any], Any], items: list[Any]) -> Iterator[Any]:
+        """Start no threads for one block: that takes longer than a pass over it, and there are dozens of passes."""
+        return map(function, items) if len(items) == 1 else runner.map(function, items, description="PCA")
+
     def sweep_of(prepare: Callable[[Any], Any], items: list[Any]) -> Sweep:
         """Return passes over the prepared items. If those are kept, they take the others' place one by one."""
-        for i, prepared in enumerate(runner.map(prepare, items, description="Weighting") if is_kept else ()):
+        for i, prepared in enumerate(mapped(prepare, items) if is_kept else ()):
             items[i] = prepared
 
         def sweep(function: Callable[..., Any], *shared: Any) -> Iterator[Any]:
-            return runner.map(lambda item: function(prepare(item), *shared), items, description="PCA")
+            return mapped(lambda item: function(prepare(item), *shared), items)
 
         return sweep
 

@@ -1,16 +1,17 @@
-"""Fit the components that stand above the noise, and fill up with faint ones.
-
-Together, the components of noise vary as much as the error of one real score, which blurs no neighbours. With none at
-all, the graph of a trajectory is so thin a chain that scanpy's DPT loses its first diffusion component.
-"""
+"""Fit the components that stand above the noise, and fill up with faint ones."""
 
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.sparse.csgraph import connected_components
 
 from .factors import Factors, fit_factors
+from .neighbours import neighbours_of
 from .residuals import Nuisance, Residuals, Sweep
 from .spectrum import spectrum
+
+PATH_WIDTH = 0.3
+"""As a share of the first component's standard deviation."""
 
 
 @dataclass(frozen=True)
@@ -32,11 +33,21 @@ def embed(
     slopes = np.concatenate(list(sweep(_slopes, noise.astype(np.float32))))
     loadings, triangle = np.linalg.qr(np.hstack([factors.loadings, slopes]))
     loadings = loadings[:, n_factors:] * np.where(np.diag(triangle)[n_factors:] < 0, -1, 1)
-    error = min(np.median(factors.error, axis=0).mean(), factors.scores[:, -1].var())
-    scores = noise * np.sqrt(shape[0] * error / max(noise.shape[1], 1))
+    scores = noise * np.sqrt(shape[0] * _faint_variance(factors) / noise.shape[1]) if noise.size else noise
     return Embedding(
         np.hstack([factors.scores, scores]), np.hstack([factors.loadings, loadings]), factors.error, n_signal
     )
+
+
+def _faint_variance(factors: Factors) -> float:
+    """Return the variance of all components of noise together: the error of one real score, which blurs no neighbours.
+
+    Where cells lie along one unbroken path and hardly err, their graph is so thin a chain that its first diffusion
+    eigenvalue passes 0.9994. scanpy's DPT then takes that component for a constant, so the chain is kept wider.
+    """
+    variances = factors.scores.var(axis=0)
+    error, least = min(np.median(factors.error, axis=0).mean(), variances[-1]), PATH_WIDTH**2 * variances[0]
+    return least if error < least and connected_components(neighbours_of(factors.scores))[0] == 1 else error
 
 
 def _slopes(block: Residuals, vectors: np.ndarray) -> np.ndarray:

@@ -17,7 +17,7 @@ import numpy as np
 from ..._stats.cell_levels import Levels, fitted_levels
 from ..._stats.products import Products, uncentred
 
-USUAL_SDS, OWN_SD = np.geomspace(0.05, 0.4, 13), 1.0
+USUAL_SDS, OWN_SD = np.geomspace(0.05, 0.4, 13), 0.5
 """The spreads of the two kinds of slope: those that are tried for the usual kind, and that of the other."""
 OWN_SHARES = np.geomspace(1e-4, 0.9, 12)
 EFFECT_SD = 10.0

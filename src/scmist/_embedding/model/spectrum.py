@@ -13,6 +13,11 @@ from .residuals import Residuals, Sweep
 
 KRYLOV_DEPTH = 7
 EXTRA_VECTORS = 10
+N_SCALING_STEPS = 4
+LARGE_SHARE = 0.02
+"""A component that holds less of the variance leaves the noise nearly as equal as it was."""
+LEAST_NOISE = 1e-3
+"""As a share of a feature's whole variance. It keeps one that does not vary from being scaled up."""
 TRACY_WIDOM = 2.02
 """The 99% point of the largest eigenvalue of noise."""
 
@@ -25,11 +30,41 @@ class Spectrum(NamedTuple):
 
 
 def spectrum(sweep: Sweep, shape: tuple[int, int], n_fitted: int, k: int, rng: np.random.Generator) -> Spectrum:
-    """Find the top k vectors by block Krylov iteration. Each feature has lost `n_fitted` degrees of freedom."""
-    n_cells = shape[0]
-    squares = sum(sweep(_squares), np.zeros(n_cells))
-    is_seen = squares > 1e-9 * squares.max()
-    scale = np.divide(1, np.sqrt(squares), out=np.zeros(n_cells), where=is_seen)[:, None]
+    """Find the top k vectors. Each feature has lost `n_fitted` degrees of freedom.
+
+    It is the noise that must be equal, so where components hold much of the variance, the scales are found again from
+    what they leave.
+    """
+    cell_scale, large = np.ones(shape[0], np.float32), np.empty((shape[0], 0), np.float32)
+    for n_steps in (1, N_SCALING_STEPS):
+        for _ in range(n_steps):
+            feature_scale, *by_cell = zip(*sweep(_variances, cell_scale, large), strict=True)
+            left, whole = (np.sum(each, axis=0, dtype=np.float64) for each in by_cell)
+            factor = np.divide(1, np.sqrt(left), out=np.zeros(shape[0]), where=left > 1e-9 * left.max())
+            cell_scale, trace = (cell_scale * factor).astype(np.float32), whole @ factor**2
+            large = np.linalg.qr(factor[:, None] * large)[0].astype(np.float32)
+        values, vectors = _leading(sweep, np.concatenate(feature_scale), cell_scale, k, rng)
+        n_signal = _n_signal(values, trace, int(np.count_nonzero(factor)) - n_fitted, shape[1])
+        large = vectors[:, :n_signal][:, values[:n_signal] > LARGE_SHARE * trace].astype(np.float32)
+        if large.size == 0:
+            break
+    return Spectrum(vectors, n_signal)
+
+
+def _variances(block: Residuals, cell_scale: np.ndarray, large: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Return 1 / each feature's variance beyond the `large` components, and each cell's, beyond them and in all."""
+    whole = block.weighted * cell_scale
+    left, whole = np.square(whole - whole @ large @ large.T), np.square(whole)
+    variance = left.sum(axis=1) + LEAST_NOISE * (block.weights @ cell_scale**2)
+    scale = np.divide(1, variance, out=np.zeros_like(variance), where=variance > 1e-20)
+    return scale, scale @ left, scale @ whole
+
+
+def _leading(
+    sweep: Sweep, feature_scale: np.ndarray, cell_scale: np.ndarray, k: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the top k eigenvalues and vectors of the cells' matrix of products, by block Krylov iteration."""
+    n_cells, scale = len(cell_scale), cell_scale[:, None]
     basis, images = np.empty((n_cells, 0)), np.empty((n_cells, 0))
     fresh = rng.standard_normal((n_cells, k + EXTRA_VECTORS))
     for _ in range(KRYLOV_DEPTH):
@@ -38,11 +73,14 @@ def spectrum(sweep: Sweep, shape: tuple[int, int], n_fitted: int, k: int, rng: n
         if fresh.size == 0:
             break
         basis = np.hstack([basis, fresh])
-        fresh = scale * sum(sweep(_multiply, (scale * fresh).astype(np.float32)), np.zeros_like(fresh))
+        fresh = scale * sum(sweep(_multiply, feature_scale, (scale * fresh).astype(np.float32)), np.zeros_like(fresh))
         images = np.hstack([images, fresh])
     values, turn = np.linalg.eigh(basis.T @ images)
-    values, n_seen = values[: -k - 1 : -1], int(is_seen.sum())
-    return Spectrum(basis @ turn[:, : -k - 1 : -1], _n_signal(values, n_seen, n_seen - n_fitted, shape[1]))
+    return values[: -k - 1 : -1], basis @ turn[:, : -k - 1 : -1]
+
+
+def _multiply(block: Residuals, feature_scale: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    return block.weighted.T @ (feature_scale[block.features, None] * (block.weighted @ vectors))
 
 
 def _n_signal(values: np.ndarray, trace: float, n_rows: int, n_columns: int) -> int:
@@ -52,15 +90,3 @@ def _n_signal(values: np.ndarray, trace: float, n_rows: int, n_columns: int) -> 
         if value <= max(edge * (trace - values[:k].sum()) / (rows * columns) ** 2, 1e-6 * values[0]):
             return k
     return len(values)
-
-
-def _scale(block: Residuals) -> np.ndarray:
-    return 1 / (block.weights.sum(axis=1) + np.float32(1e-6))
-
-
-def _squares(block: Residuals) -> np.ndarray:
-    return _scale(block) @ np.square(block.weighted)
-
-
-def _multiply(block: Residuals, vectors: np.ndarray) -> np.ndarray:
-    return block.weighted.T @ (_scale(block)[:, None] * (block.weighted @ vectors))
