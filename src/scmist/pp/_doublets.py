@@ -21,7 +21,7 @@ def doublets(
     adata: Data,
     *,
     expected_rate: float = 0.05,
-    threshold: float = 0.15,
+    threshold: float = 0.2,
     covariates: str | Sequence[str] | None = None,
     modality: str | None = None,
     mask_var: Mask = None,
