@@ -60,6 +60,9 @@ def dmr_table(
     ``z``
         The p-value as a z-score with the sign of ``difference``, with ties broken by the score. It is never missing or
         infinite, so tools for enrichment such as decoupler take it as it is.
+    ``specific``
+        From a scan of groups against the rest, whether the q-value is at most 0.05 and the group also differs, one
+        way, from each other group.
     ``strongest``
         For ``"any"``, the contrast that the row describes.
     ``name``

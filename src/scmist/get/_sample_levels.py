@@ -96,7 +96,8 @@ def _chosen(
             tests = tests[np.isin(findings.names(tests), wanted) | np.isin(places(tests), wanted)]
         parts.append(tests.assign(number=tests["strongest"].cat.codes if "strongest" in tests else number))
     tests = pd.concat(parts)
-    tests = tests.iloc[np.lexsort([-tests["score"].abs(), tests["pvalue"], tests["qvalue"]])]
+    is_shared = ~tests["specific"].to_numpy(bool) if "specific" in tests else np.zeros(len(tests), bool)
+    tests = tests.iloc[np.lexsort([-tests["score"].abs(), tests["pvalue"], tests["qvalue"], is_shared])]
     tests = tests[~pd.Index(tests.index if findings.regions is None else findings.names(tests)).duplicated()]
     if wanted is None:
         return tests.head(n_features)

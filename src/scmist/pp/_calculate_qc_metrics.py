@@ -7,9 +7,9 @@ import pandas as pd
 
 from .._core.access import Data, Mask, in_memory, mask_of, modality_of
 from .._core.counts import METHYLATED, TOTAL
+from .._core.coverage import measure_coverage, open_all_cells
 from .._core.docs import shared_arguments
 from .._core.runner import Runner
-from ._coverage import measure_coverage, open_all_cells
 
 QC_COLUMNS = ("n_features", "n_cells", "missing_fraction", "total_counts", "mean_level", "std_level")
 

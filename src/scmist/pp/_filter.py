@@ -11,12 +11,12 @@ from anndata import AnnData
 from .._core.access import Data, column_of, modality_of
 from .._core.checks import check_fraction, check_integer
 from .._core.counts import METHYLATED, TOTAL, has_counts
+from .._core.coverage import Coverage, measure_coverage, open_all_cells
 from .._core.docs import shared_arguments
 from .._core.log import logger
 from .._core.runner import Runner
 from .._core.text import listing
 from ..io._controls import NONCONVERSION
-from ._coverage import Coverage, measure_coverage, open_all_cells
 from ._exclude import Excluded, is_excluded
 
 

@@ -11,6 +11,7 @@ from scipy import sparse
 from .._core.access import Data, Mask, in_memory, mask_of, modality_of, obs_column
 from .._core.checks import check_integer
 from .._core.counts import MAX_COUNT, METHYLATED, PROVENANCE, TOTAL, Block, new_counts, open_source
+from .._core.coverage import blocks_of
 from .._core.design import as_keys
 from .._core.docs import shared_arguments
 from .._core.log import logger
@@ -21,7 +22,6 @@ from .._core.text import listing
 from .._genome.whole import LEVEL
 from ..io._controls import NONCONVERSION
 from ._calculate_qc_metrics import QC_COLUMNS
-from ._coverage import blocks_of
 
 
 @shared_arguments
