@@ -64,6 +64,9 @@ def dmr_table(
     ``z``
         The p-value as a z-score with the sign of ``difference``, with ties broken by the score. It is never missing or
         infinite. decoupler needs one for each gene: see :doc:`/enrichment`.
+    ``specific``
+        From a scan of groups against the rest, whether the q-value is at most 0.05 and the group also differs, one
+        way, from each other group.
     ``strongest``
         For ``"any"``, the contrast that the row describes.
     ``name``

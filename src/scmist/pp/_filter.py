@@ -13,12 +13,12 @@ from .._core.access import Data, column_of, modality_of, obs_column
 from .._core.checks import check_fraction, check_integer
 from .._core.columns import tidy_labels
 from .._core.counts import FILTERS, METHYLATED, TOTAL, has_counts
+from .._core.coverage import Coverage, measure_coverage, open_all_cells
 from .._core.docs import shared_arguments
 from .._core.log import logger
 from .._core.runner import Runner
 from .._core.text import listing
 from ..io._controls import NONCONVERSION
-from ._coverage import Coverage, measure_coverage, open_all_cells
 from ._exclude import Excluded, is_excluded
 
 
