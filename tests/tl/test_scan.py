@@ -100,6 +100,17 @@ def test_a_little_more_than_the_usual_agreement_is_not_variable_however_certain(
     assert len(scan(anndata.AnnData(var=var, layers=layers, shape=level.shape), adjust_global=False, min_sites=50)) == 0
 
 
+def test_large_shared_changes_stand_out_from_two_donors_own_small_ones():
+    sites = simulate_genome(400, 25_000, along="group", changing=1, coverage=0.15, effect=(0.5, 0.9))
+    rng, late, donor = np.random.default_rng(1), (sites.obs["group"] == "group1").to_numpy(), np.arange(400) % 2
+    own, loses_late = (rng.random(1000) < 0.1).repeat(25), (rng.random((2, 1000)) < 0.5).repeat(25, axis=1)
+    demethylate(sites, 0.3 * (own & (late[:, None] == loses_late[donor])))
+    sites.obs["donor"] = pd.Categorical(donor)
+    found = scan(sites, groupby="group", sample_key="donor")
+    assert len(found) >= 35
+    assert shared_bases(found, sites.uns["truth"]).any(axis=1).mean() > 0.88
+
+
 def test_a_loss_in_a_third_of_the_genome_does_not_pass_for_a_wave():
     sites = simulate_genome(300, 12_000, effect=(0, 0), coverage=0.15)
     late, loses = (sites.obs["group"] == "group1").to_numpy(), np.arange(12_000) // 100 % 3 == 0

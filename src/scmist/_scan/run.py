@@ -144,7 +144,7 @@ def _test(found: np.ndarray, contrast: Contrast) -> tuple[np.ndarray, np.ndarray
 
     The real design and its reversals compete for each window, as knockoffs do (Gimenez and Zou 2019). A shared trend
     is won by the real one, and the donors' own trends by each alike. No shuffle would count those. A region that
-    a reversal wins has a q-value of 1.
+    a reversal wins has a q-value of 1. Windows that beat every shuffle are no noise, and so are ranked by their size.
     """
     is_shuffle = (found["design"] > 0) & (found["design"] <= contrast.n_shuffles)
     shuffled = _without_overlaps(found[is_shuffle], found["design"][is_shuffle])
@@ -153,8 +153,9 @@ def _test(found: np.ndarray, contrast: Contrast) -> tuple[np.ndarray, np.ndarray
     real, by_chance = _without_overlaps(found[found["design"] == 0], 0), shuffled["score"].repeat(shuffled["count"])
     qvalue = against_null(won["score"], by_chance, contrast.n_shuffles)[1]
     if contrast.n_reversals:
-        null_scores = reversals["score"].repeat(reversals["count"])
-        qvalue = np.maximum(qvalue, against_null(won["score"], null_scores, contrast.n_reversals)[1])
+        best = by_chance.max(initial=0)
+        own, null = (np.where(x["score"] > best, best + np.abs(x["difference"]), x["score"]) for x in (won, reversals))
+        qvalue = np.maximum(qvalue, against_null(own, null.repeat(reversals["count"]), contrast.n_reversals)[1])
     qvalue = pd.Series(qvalue, won["first"]).reindex(real["first"], fill_value=1.0).to_numpy()
     return real, against_null(real["score"], by_chance, contrast.n_shuffles)[0], qvalue
 

@@ -13,6 +13,7 @@ from .._core.counts import METHYLATED, TOTAL, open_source
 from .._core.design import as_keys, indicators
 from .._core.docs import shared_arguments
 from .._core.files import StrPath
+from .._core.log import keeping_warnings
 from .._core.observations import Keys, Observations, warn_of_clusters
 from .._core.reference import REST, reference_code
 from .._core.results import write_result
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from distributed import Client
 
 
+@keeping_warnings()
 @shared_arguments
 def markers(
     adata: Data,

@@ -15,6 +15,7 @@ from .._core.counts import METHYLATED, TOTAL, has_counts, open_source
 from .._core.design import as_keys
 from .._core.docs import shared_arguments
 from .._core.files import StrPath
+from .._core.log import keeping_warnings
 from .._core.observations import Keys, Observations
 from .._core.results import claim_slots, write_result
 from .._core.runner import Runner
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from distributed import Client
 
 
+@keeping_warnings()
 @shared_arguments
 def mist(
     adata: Data,

@@ -17,7 +17,7 @@ from .._core.design import as_keys
 from .._core.docs import shared_arguments
 from .._core.files import StrPath
 from .._core.folds import Folds
-from .._core.log import logger
+from .._core.log import keeping_warnings, logger
 from .._core.observations import Keys, Observations, warn_of_clusters
 from .._core.reference import REST
 from .._core.results import records_of
@@ -43,6 +43,7 @@ if TYPE_CHECKING:
 SCANPYS = ("dpt_pseudotime", "leiden", "louvain")
 
 
+@keeping_warnings()
 @shared_arguments
 def scan(
     adata: Data,
