@@ -51,6 +51,16 @@ def plates(inputs, **options):
     return [scmist.io.read_methylation(files, format="bismark", progress=False, **options) for files in halves]
 
 
+def step(inputs, name, *sources, **options):
+    """Return the arguments of a command. Objects among its `sources` are written to stores."""
+    paths = list(sources)
+    for i, source in enumerate(sources):
+        if not isinstance(source, Path):
+            paths[i] = inputs.folder / f"for_{name}{i}.{'h5mu' if hasattr(source, 'mod') else 'h5ad'}"
+            source.write(paths[i])
+    return given(*paths, output=inputs.folder / name, **options)
+
+
 def variants(inputs):
     """Write a VCF with a variant at every other site of the cohort."""
     sites = inputs.cohort.var[::2]
@@ -120,6 +130,7 @@ CASES = {
     "get.link": lambda d: given(d.linked, "g0", modality="met"),
     "get.link_table": lambda d: given(d.linked, modality="met"),
     "get.heatmap": lambda d: given(d.fitted),
+    "get.results": lambda d: given(d.fitted),
     "get.info": lambda d: given(d.fitted),
     "get.lead_lag_table": lambda d: given(d.lagged, modality="met"),
     "get.locus": lambda d: given(d.with_dmrs, first_fifth(d.cohort), max_bins=200),
@@ -156,6 +167,23 @@ CASES = {
     "scmist mist": lambda d: given(d.store("cells"), pseudotime="pseudotime", output=d.folder / "mist"),
     "scmist dmcfb": lambda d: given(d.store("cohort"), groupby="group", output=d.folder / "dmcfb"),
     "scmist scan": lambda d: given(d.store("sites"), pseudotime="pseudotime", output=d.folder / "scan"),
+    "scmist concat": lambda d: step(d, "concat", *plates(d)),
+    "scmist qc": lambda d: step(d, "qc", d.store("cells")),
+    "scmist filter": lambda d: step(d, "filter", d.store("sites"), min_cells=20),
+    "scmist count-regions": lambda d: step(d, "summed", d.store("sites"), regions=d.bed),
+    "scmist pseudobulk": lambda d: step(d, "pseudobulk", d.store("sites"), groupby="group"),
+    "scmist doublets": lambda d: step(d, "doublets", d.store("cells")),
+    "scmist embed": lambda d: step(d, "embed", d.store("cells")),
+    "scmist markers": lambda d: step(d, "markers", d.store("cells"), groupby="group"),
+    "scmist link": lambda d: step(d, "link", d.paired, pseudotime="time"),
+    "scmist lead-lag": lambda d: step(d, "lags", d.multiome),
+    "scmist check-samples": lambda d: step(d, "check", d.store("cohort"), groupby="group"),
+    "scmist hidden-factors": lambda d: step(d, "factors", d.store("cohort"), groupby="group"),
+    "scmist annotate": lambda d: step(d, "annotate", d.bed, annotation=d.gtf),
+    "scmist enrich": lambda d: step(d, "enrich", d.scanned, regions=d.bed),
+    "scmist tracks": lambda d: step(d, "tracks", d.store("sites"), groupby="group"),
+    "scmist report": lambda d: step(d, "report.html", d.with_dmrs),
+    "report.write": lambda d: given(d.clustered, d.folder / "cells.html"),
 }
 
 
@@ -181,7 +209,10 @@ def prepared(case, inputs):
 
 def run_command(*arguments, **options):
     with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-        main([*map(str, arguments), *(f"--{name}={value}" for name, value in options.items())], standalone_mode=False)
+        main(
+            [*map(str, arguments), *(f"--{name.replace('_', '-')}={value}" for name, value in options.items())],
+            standalone_mode=False,
+        )
 
 
 def draw(plot):

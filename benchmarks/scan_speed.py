@@ -1,6 +1,6 @@
 """The time and memory of the scan, beside MethSCAn and on a whole study.
 
-python benchmarks/scan_speed.py [beside_methscan] [whole_study]
+python benchmarks/scan_speed.py [beside_methscan] [scaffolds] [whole_study]
 
 METHSCAN names MethSCAn's program, which needs an environment of its own. The whole study takes 10 GB under TMPDIR.
 """
@@ -15,6 +15,7 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import polars as pl
 from _common import least_seconds, run_sections, show
@@ -71,6 +72,9 @@ def beside_methscan():
         rows += [{"step": f"tl.scan, {key}", "CPU s": s} for key, s in zip(modes, least_seconds(*scans), strict=True)]
         options = "--format", "bismark", "--groupby", "group", "--n-jobs", 1, "-o", folder / "scan"
         rows.append({"step": "scmist scan, from the files", **measured(SCMIST, "scan", sheet, *options)})
+        parse = partial(pl.read_csv, separator="\t", has_header=False)
+        (seconds,) = least_seconds(lambda: [parse(file).height for file in folder.glob("*.cov.gz")])
+        rows.append({"step": "polars, parsing the files", "CPU s": seconds})
         show(f"{sites.layers['total'].nnz:,} calls of 1,000 cells, on one thread", rows)
 
         variable, different = (
@@ -85,6 +89,37 @@ def beside_methscan():
         f"scmist's best {n_variable}": (sites.uns["variable"].head(n_variable), truth),
     }
     show("What they find", [{"regions": name, **judge(*tables)} for name, tables in found.items()])
+
+
+def scaffolds(n_cells=30, n_sites=1_000_000):
+    """The same calls on few chromosomes, and on many."""
+    rows = []
+    for n_chromosomes in (20, 20_000):
+        with tempfile.TemporaryDirectory() as name:
+            folder, rng = Path(name), np.random.default_rng(0)
+            for cell in range(n_cells):
+                sites = np.sort(rng.choice(n_sites, n_sites // 10, replace=False))
+                (chrom, at), level = np.divmod(sites, n_sites // n_chromosomes), rng.integers(2, size=len(sites))
+                table = pl.DataFrame([chrom, 50 * at + 1, 50 * at + 1, 100 * level, level, 1 - level])
+                table.write_csv(folder / f"{cell}.cov", separator="\t", include_header=False)
+            (folder / "obs.csv").write_text("cell,type\n" + "".join(f"{i},type{i % 2}\n" for i in range(n_cells)))
+            steps = {
+                "count": (folder / "*.cov", "--format", "bismark", "--stream", "-o", folder / "sites.zarr"),
+                "tracks": (
+                    folder / "sites.zarr",
+                    "--obs",
+                    folder / "obs.csv",
+                    "--groupby",
+                    "type",
+                    "-o",
+                    folder / "bw",
+                ),
+            }
+            for step, rest in steps.items():
+                rows.append(
+                    {"chromosomes": n_chromosomes, "step": step, **measured(SCMIST, step, *rest, "--n-jobs", 1)}
+                )
+    show(f"{n_cells} cells at a tenth of {n_sites:,} sites", rows)
 
 
 def write_study(folder, n_cells):
@@ -106,4 +141,4 @@ def whole_study(n_cells=500):
 
 
 if __name__ == "__main__":
-    run_sections(beside_methscan, whole_study)
+    run_sections(beside_methscan, scaffolds, whole_study)

@@ -16,6 +16,7 @@ from .._core.counts import FILTERS, METHYLATED, TOTAL, has_counts
 from .._core.coverage import Coverage, measure_coverage, open_all_cells
 from .._core.docs import shared_arguments
 from .._core.log import logger
+from .._core.results import plain
 from .._core.runner import Runner
 from .._core.text import listing
 from ..io._controls import NONCONVERSION
@@ -221,5 +222,5 @@ def _subset(
     if met is not adata:
         adata.update()
     logger.info("%s", account := f"Kept {keep.sum():,} of {len(keep):,} {what}: {outcome}.")
-    met.uns[FILTERS] = [*met.uns.get(FILTERS, ()), account]
+    met.uns[FILTERS] = [*plain(met.uns.get(FILTERS, [])), account]
     return adata if copy else None
