@@ -3,7 +3,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit
-from simulators.cohorts import Genome, judged
+from simulators.cohorts import Genome, judged, two_groups
 
 import scmist
 from scmist.get import dmc_table, dmr_table
@@ -114,6 +114,25 @@ def test_intervals_of_regions_hold_the_true_difference():
     table = dmr_table(result).sort_values("start")
     truth = adata.var["true_difference"].to_numpy().reshape(-1, 50)[:, :20].mean(axis=1)
     assert 0.9 < ((table["lower"] < truth) & (truth < table["upper"])).mean() < 0.995
+
+
+def test_intervals_of_short_regions_allow_for_smoothing():
+    genome, (case, group) = Genome(0, 8000), two_groups(6)
+    effect = -1.5 * ((np.arange(8000) % 60 < 10) & ~genome.island)
+    result = fitted(genome.read(genome.samples(np.outer(case, effect)), group=group), "group")
+    scmist.tl.dmrs(result, pd.DataFrame({"chrom": "chr1", "start": genome.start[::60], "end": genome.start[10::60]}))
+    table, true = dmr_table(result).sort_values("start"), expit(genome.logit + effect) - expit(genome.logit)
+    truth = np.array([true[first : first + 10].mean() for first in range(0, 8000, 60)])
+    assert ((table["lower"] < truth) & (truth < table["upper"])).mean() > 0.9
+
+
+def test_a_joint_test_gives_no_term_the_effect_of_another_whatever_their_order(tissues):
+    adata = tissues[tissues.obs["tissue"] != "liver"].copy()
+    adata.obs["weight"] = adata.obs["age"] + np.random.default_rng(0).normal(0, 12, adata.n_obs)
+    one, other = (fitted(adata, design=f"~ tissue + {terms}", term=terms) for terms in ("weight + age", "age + weight"))
+    np.testing.assert_allclose(one.var["dmcfb_pvalue"], other.var["dmcfb_pvalue"], atol=1e-3)
+    assert judged(one)["found"] > 0.9
+    assert len(dmc_table(one, contrast="weight", max_qvalue=0.05)) < 0.1 * one.var["changes"].sum()
 
 
 def test_a_joint_test_finds_what_any_of_its_terms_does_even_if_they_are_collinear(tissues, tmp_path):

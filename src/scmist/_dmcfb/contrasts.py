@@ -90,15 +90,39 @@ def nesting(term: Term, terms: list[Term], variables: Mapping[str, Variable]) ->
 
 
 def groups_of(tested: list[Term], terms: list[Term], variables: Mapping[str, Variable]) -> Groups:
-    """Return the combinations of the tested variables, and the contrasts of each tested term in turn."""
+    """Return the combinations of the tested variables, each tested term's contrasts, and those that they share."""
     parts = {name: _of_variable(name, variables[name]) for term in tested for name in term}
     labels = [", ".join(labels) for labels in product(*(part.labels for part in parts.values()))]
     codes = np.ravel_multi_index([part.codes for part in parts.values()], [len(x.labels) for x in parts.values()])
     asked = [_of_term(term, nesting(term, terms, variables), parts, variables) for term in tested]
+    crossed = {name for term in terms if len(term) > 1 for name in term}
+    plain = {
+        name: own[1][0]
+        for (name, *_), own in zip(tested, asked, strict=True)
+        if name not in crossed and len(own[0]) == 1
+    }
+    if len(plain) > 1:
+        asked.append(_together(plain, variables))
     names, weights, effects = zip(*asked, strict=True)
     return Groups(
         labels, np.asarray(codes), [name for own in names for name in own], np.vstack(weights), np.vstack(effects)
     )
+
+
+def _together(
+    slopes: dict[str, np.ndarray], variables: Mapping[str, Variable]
+) -> tuple[list[str], np.ndarray, np.ndarray]:
+    """Return the slopes along all principal components of some variables but the last, given each one's own slope.
+
+    An age and its square hide each other's effect, and these show it. Each is per standard deviation of its component.
+    """
+    names = sorted(slopes)
+    values = np.array([x if isinstance(x := variables[name], np.ndarray) else x.codes for name in names], dtype=float)
+    variances, axes = np.linalg.eigh(np.corrcoef(values))
+    steps = (axes * np.copysign(np.sqrt(variances.clip(0)), axes[0])).T[:0:-1] * values.std(axis=1)
+    weights = steps @ np.array([slopes[name] for name in names])
+    weights[np.abs(weights) < 1e-9 * np.abs(weights).max()] = 0
+    return [f"component {n + 1}" for n in range(len(weights))], weights, np.zeros(weights.shape)
 
 
 def _of_variable(name: str, variable: Variable) -> Groups:

@@ -51,7 +51,7 @@ class Formula:
         variables = varying(variables)
         terms = [term for term in terms if set(term) <= set(variables)]
         variables = {name: x for name, x in variables.items() if any(name in term for term in terms)}
-        formula = cls(terms, hypothesis, variables | _in_turn(hypothesis, terms, variables))
+        formula = cls(terms, hypothesis, variables)
         formula._refuse_size(max(prod(formula._n_groups(name) for name in term) for term in [*terms, formula.tested]))
         return formula
 
@@ -140,24 +140,3 @@ class Formula:
                 f"The interaction {':'.join(term)!r} needs samples in every combination, but none is in "
                 f"{listing(', '.join(labels) for labels in empty)}. Merge categories, or leave some out with mask_obs."
             )
-
-
-def _in_turn(hypothesis: Hypothesis, terms: list[Term], variables: dict[str, Variable]) -> dict[str, Variable]:
-    """Take from each number of a joint test what the numbers before it explain, as orthogonal polynomials do.
-
-    The model stays the same. But an age and its square would each hide the other's effect.
-    """
-    crossed = {name for term in terms if len(term) > 1 for name in term}
-    numbers = {
-        name: x for name in hypothesis.names if name not in crossed and isinstance(x := variables[name], np.ndarray)
-    }
-    known: dict[str, np.ndarray] = {}
-    rests: dict[str, Variable] = {}
-    for name, x in numbers.items():
-        standard = ((x - x.mean()) / x.std())[:, None]
-        if known:
-            refuse_confounding(name, standard, known)
-            earlier = np.hstack(list(known.values()))
-            rests[name] = x - earlier @ np.linalg.lstsq(earlier, x - x.mean(), rcond=None)[0]
-        known[name] = standard
-    return rests

@@ -5,12 +5,14 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from scipy.ndimage import maximum_filter1d
 from scipy.special import expit
 
 from .._genome.regions import NULL_UNIT, Regions, Search, best_without_overlap, evaluate
 from .._genome.sites import Sites
 from .._stats.multiplicity import qvalues, simes
 from .contrasts import ANY
+from .design import unit_widths
 from .stored import DmcfbFit
 
 ALPHA = 0.05
@@ -68,14 +70,13 @@ def _with_overall(table: pd.DataFrame, best: np.ndarray, pvalue: np.ndarray, qva
 def _describe(
     fit: DmcfbFit, sites: Sites, contrast: int, z: np.ndarray, regions: Regions, qvalue: np.ndarray
 ) -> dict[str, object]:
-    """Describe regions by their tested sites, which are all that is read of the fit."""
+    """Describe regions by their tested sites. Only those and their neighbours are read of the fit."""
     tested, n_regions = np.flatnonzero(~np.isnan(z)), len(regions.first)
     first, stop = np.searchsorted(tested, regions.first), np.searchsorted(tested, regions.stop)
     n_sites = stop - first
     edges = np.append(0, np.cumsum(n_sites))
-    columns, member = np.unique(
-        sites.columns[tested[np.arange(edges[-1]) + (first - edges[:-1]).repeat(n_sites)]], return_inverse=True
-    )
+    places = tested[np.arange(edges[-1]) + (first - edges[:-1]).repeat(n_sites)]
+    columns, once, member = np.unique(sites.columns[places], return_index=True, return_inverse=True)
     inside = sparse.csr_array((np.ones(len(member)), member, edges), shape=(n_regions, len(columns)))
     size, sides = np.where(n_sites > 0, n_sites, np.nan), fit.sides(contrast)
 
@@ -86,13 +87,14 @@ def _describe(
     tracks = np.column_stack([inside @ track for track in fit.varm("null", columns).T]) * NULL_UNIT / size[:, None]
     shared = np.sqrt(np.clip(np.square(tracks).mean(axis=1), 1 / size, 1))
     half = shared * (inside @ (upper - lower)) / (2 * size)
+    bias = inside @ _smoothing_bias(fit, sites, contrast, places[once]) / size
     described = {
         "contrast": pd.Categorical.from_codes(np.full(n_regions, contrast), fit.contrasts),
         "n_sites": n_sites,
         **sides.columns(inside @ levels / size[:, None]),
         "difference": difference,
-        "lower": difference - half,
-        "upper": difference + half,
+        "lower": difference - half - bias.clip(min=0),
+        "upper": difference + half - bias.clip(max=0),
         "score": regions.score,
         "pvalue": regions.pvalue,
         "qvalue": qvalue,
@@ -102,3 +104,23 @@ def _describe(
     n_samples = np.zeros((n_regions, len(fit.groups)), dtype=np.int64)
     n_samples[n_sites > 0] = np.maximum.reduceat(counts[2][member], edges[:-1][n_sites > 0])
     return described | sides.evidence(inside @ counts[0], inside @ counts[1], n_samples)
+
+
+def _smoothing_bias(fit: DmcfbFit, sites: Sites, contrast: int, places: np.ndarray) -> np.ndarray:
+    """Return by how much smoothing the differences once more moves them at some sites, as in Tukey's twicing.
+
+    The fit has moved them likewise: it flattens a short region, and lends it what happens beside it.
+    """
+    reach, max_gap = (fit.record["parameters"][name] for name in ("resolution", "max_gap"))
+    is_unit = unit_widths(fit.adata, sites) > 0
+    opens = (sites.gaps() > max_gap) | is_unit | np.roll(is_unit, 1)
+    ends = np.flatnonzero(np.r_[True, opens[1:], True])
+    segment = np.searchsorted(ends, places, side="right")
+    first, stop = np.maximum(places - reach, ends[segment - 1]), np.minimum(places + reach + 1, ends[segment])
+    is_near = np.zeros(len(opens), dtype=bool)
+    is_near[places] = True
+    near = np.flatnonzero(maximum_filter1d(is_near, 2 * reach + 1))
+    own = fit.difference(contrast, sites.columns[near])
+    sums, counts = (np.append(0, np.cumsum(x)) for x in (np.nan_to_num(own), ~np.isnan(own)))
+    first, at, stop = np.searchsorted(near, [first, places, stop])
+    return (sums[stop] - sums[first]) / (counts[stop] - counts[first]) - own[at]
