@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._core.counts import Block, Source
+from .._core.jit import kernel
 from .._core.runner import Runner
 from .coordinates import chromosome_key
 from .sites import Sites
@@ -71,16 +72,39 @@ def read_profile(source: Source, sites: Sites, runner: Runner, n_sites: int) -> 
 
 
 def _in_windows(item: tuple[Block, np.ndarray]) -> np.ndarray:
-    """Sum counts from each window's first site. The noise is a sandwich over sites or, for a single site, binomial."""
+    """Sum counts from each window's first site."""
     block, firsts = item
-    methylated, total = (counts.astype(float) for counts in block.counts())
-    # Deep samples count like the others, so that the cohort's level is no one sample's.
-    worth = 1 / (1 + total / 20)
-    level = ((methylated * worth).sum(axis=1) / np.maximum((total * worth).sum(axis=1), 1e-9))[:, None]
-    excess = methylated - total * level
-    parts = methylated, total, excess, excess**2, excess * total, total**2, total * level * (1 - level)
-    own, reads, summed, squares, products, weights, binomial = (np.add.reduceat(x, firsts) for x in parts)
-    n = np.maximum(reads, 1)
-    residual, freedom = summed / n, 1 - weights / n**2
-    scatter = np.maximum(squares - 2 * residual * products + residual**2 * weights, 0) / np.maximum(freedom, 0.5)
-    return np.array([own, reads, residual, np.where(freedom >= 0.5, scatter, binomial) / n**2])
+    methylated, total = (np.ascontiguousarray(counts, dtype=float) for counts in block.counts())
+    sums = np.zeros((8, len(firsts), total.shape[1]))
+    _sum_windows(methylated, total, np.append(firsts, len(total)), sums)
+    return sums[:4]
+
+
+@kernel
+def _sum_windows(methylated: np.ndarray, total: np.ndarray, edges: np.ndarray, sums: np.ndarray) -> None:
+    """Fill in the first four of `Profile`. The noise is a sandwich over sites or, for a single site, binomial."""
+    own, reads, residual, noise = sums[0], sums[1], sums[2], sums[3]
+    squares, products, weights, binomial = sums[4], sums[5], sums[6], sums[7]
+    for w in range(len(edges) - 1):
+        for t in range(edges[w], edges[w + 1]):
+            level, pooled = 0.0, 0.0
+            for i in range(total.shape[1]):
+                # Deep samples count like the others, so that the cohort's level is no one sample's.
+                worth = 1 / (1 + total[t, i] / 20)
+                level += methylated[t, i] * worth
+                pooled += total[t, i] * worth
+            level /= max(pooled, 1e-9)
+            for i in range(total.shape[1]):
+                n, excess = total[t, i], methylated[t, i] - total[t, i] * level
+                own[w, i] += methylated[t, i]
+                reads[w, i] += n
+                residual[w, i] += excess
+                squares[w, i] += excess * excess
+                products[w, i] += excess * n
+                weights[w, i] += n * n
+                binomial[w, i] += n * level * (1 - level)
+        for i in range(total.shape[1]):
+            n = max(reads[w, i], 1.0)
+            mean, freedom = residual[w, i] / n, 1 - weights[w, i] / (n * n)
+            scatter = max(squares[w, i] - 2 * mean * products[w, i] + mean * mean * weights[w, i], 0.0)
+            residual[w, i], noise[w, i] = mean, (scatter / freedom if freedom >= 0.5 else binomial[w, i]) / (n * n)

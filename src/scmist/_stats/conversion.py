@@ -37,14 +37,16 @@ def floors(methylated: np.ndarray, total: np.ndarray) -> Floors:
     """Measure each sample in the windows where the other samples are lowest, which its own noise did not choose."""
     level, variance = np.full((2, total.shape[1]), np.nan)
     pooled_methylated, pooled_total = methylated.sum(axis=1), total.sum(axis=1)
-    for i, (own, reads) in enumerate(zip(methylated.T, total.T, strict=True)):
+    for i, (own, reads) in enumerate(zip(methylated.T.copy(), total.T.copy(), strict=True)):
         seen = np.flatnonzero((reads > 0) & (pooled_total > reads))
         if len(seen) < 4 * LEAST_WINDOWS:
             continue
         # An upper bound on the others' level, so that windows with few reads do not come first.
         others = pooled_methylated[seen] - own[seen]
         bound = (others + np.sqrt(others) + 1) / (pooled_total[seen] - reads[seen])
-        order = np.argsort(bound, kind="stable")[: max(int(FLOOR_SHARE * len(seen)), LEAST_WINDOWS)]
+        size = max(int(FLOOR_SHARE * len(seen)), LEAST_WINDOWS)
+        lowest = np.flatnonzero(bound <= np.partition(bound, size)[size])
+        order = lowest[np.argsort(bound[lowest], kind="stable")[:size]]
         # Where the others' levels climb among so few windows, these are no floor.
         if bound[order[LEAST_WINDOWS - 1]] < 2 * bound[order[LEAST_WINDOWS // 4]] + USUAL_FLOOR:
             level[i], variance[i] = _floor(own[seen[order]], reads[seen[order]])
@@ -53,7 +55,8 @@ def floors(methylated: np.ndarray, total: np.ndarray) -> Floors:
 
 def _floor(methylated: np.ndarray, total: np.ndarray) -> tuple[float, float]:
     """Return the level without the windows that gained, and its variance. Failed conversion lifts all windows alike."""
-    kept = methylated / total <= np.quantile(methylated / total, 0.25)
+    levels = methylated / total
+    kept = levels <= np.sort(levels)[(len(levels) - 1) // 4]
     for _ in range(N_ROUNDS):
         level = methylated[kept].sum() / total[kept].sum()
         # On Anscombe's scale, where a count has a variance of 1.
