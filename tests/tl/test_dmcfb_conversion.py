@@ -43,6 +43,17 @@ def test_measured_conversion_gives_the_true_levels(cohort):
     assert judged(result)["false"] < 0.12
 
 
+def test_a_level_of_ccc_is_no_measurement_since_neurons_methylate_it():
+    adata = unconverted(0, (0.015, 0.005), n_sites=8000)
+    adata.obs["nonconversion"] = adata.obs["true_nonconversion"] + 0.008 * (adata.obs["group"] == "case")
+    adata.obs["ccc_level"] = adata.obs["nonconversion"]
+    result = fitted(adata, "group")
+    assert result.uns["dmcfb"]["conversion"] == "estimated"
+    assert judged(result)["false"] < 0.12
+    adata.obs["nonconversion"] = adata.obs["true_nonconversion"]
+    assert fitted(adata, "group", mask_var=np.arange(8000) < 50).uns["dmcfb"]["conversion"] == "measured"
+
+
 def test_a_few_good_libraries_are_enough_to_judge_the_rest_by():
     assert judged(fitted(unconverted(1, sizes=(3, 10), n_sites=8000), "group"))["false"] < 0.15
 

@@ -16,6 +16,8 @@ from .profile import Profile
 from .whole import are_chosen
 
 COLUMN = "nonconversion"
+CCC_LEVEL = "ccc_level"
+"""Readers repeat here what they took from the context CCC, for want of a spike-in."""
 MEASURED, ESTIMATED, NONE = "measured", "estimated", "none"
 LEEWAY = 0.005
 """By how much a spike-in may convert worse than the genome."""
@@ -33,6 +35,9 @@ class Conversion(NamedTuple):
         """Take ``obs["nonconversion"]``. Samples that lack it are estimated or, failing that, taken to be typical."""
         measured, (methylated, total) = _measured(adata, rows), profile.autosomes()[:2]
         floor = floors(methylated, total)
+        # Plants and neurons methylate CCC, some samples more than others, so it only bounds the estimate.
+        bound = np.where(np.isclose(measured, _numbers(adata, CCC_LEVEL, rows)), measured, np.inf)
+        measured = np.where(np.isfinite(bound), np.nan, measured)
         if (too_high := measured > floor.level + 3 * np.sqrt(floor.variance) + LEEWAY).any():
             logger.warning(
                 "obs[%r] is more than all the methylation at the least methylated sites of %s, and is not used there. "
@@ -51,14 +56,22 @@ class Conversion(NamedTuple):
             escaped = np.where(known, measured, escaped + np.median(offsets) if len(offsets) else np.nan).clip(0)
         elif np.isnan(escaped).all():
             return cls(np.zeros(len(rows)))
-        return cls(np.nan_to_num(escaped, nan=np.nanmedian(escaped)), MEASURED if known.any() else ESTIMATED)
+        escaped = np.minimum(np.nan_to_num(escaped, nan=np.nanmedian(escaped)), bound)
+        return cls(escaped, MEASURED if known.any() else ESTIMATED)
+
+
+def _numbers(adata: AnnData, name: str, rows: np.ndarray) -> np.ndarray:
+    if name not in adata.obs.columns:
+        return np.full(len(rows), np.nan)
+    given = column_of(adata.obs, name).iloc[rows].astype(object)
+    return pd.to_numeric(given, errors="coerce").to_numpy(dtype=float, na_value=np.nan)
 
 
 def _measured(adata: AnnData, rows: np.ndarray) -> np.ndarray:
+    shares = _numbers(adata, COLUMN, rows)
     if COLUMN not in adata.obs.columns:
-        return np.full(len(rows), np.nan)
-    given = column_of(adata.obs, COLUMN).iloc[rows].astype(object)
-    shares = pd.to_numeric(given, errors="coerce").to_numpy(dtype=float, na_value=np.nan)
+        return shares
+    given = column_of(adata.obs, COLUMN).iloc[rows]
     if (bad := given.notna().to_numpy() & ~((shares >= 0) & (shares < FAILED))).any():
         raise ValueError(
             f"obs[{COLUMN!r}] must be the share of unmethylated cytosines that escaped conversion, from 0 to {FAILED}, "
