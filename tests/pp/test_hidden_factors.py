@@ -40,6 +40,28 @@ def test_a_noisy_sample_is_no_factor_and_no_factors_change_no_fit(store, tmp_pat
     np.testing.assert_array_equal(adata.varm["dmcfb_z"], adata.varm["plain_z"])
 
 
+def test_few_pairs_show_a_factor_that_goes_with_the_groups_and_hardly_varies_besides():
+    adata, study = mixed(2, n=16, design="pairs"), {"sample_key": "subject"} | QUIET
+    scmist.pp.hidden_factors(adata, "group", **study)
+    scmist.tl.dmcfb(adata, "group", covariates="hidden_factors", **study)
+    assert judged(adata)["false"] < 0.15
+
+
+@pytest.mark.parametrize("store", ["h5ad", "zarr"])
+def test_saved_results_take_their_factors_along_and_replace_no_others(store, tmp_path):
+    adata, path = mixed(0, n=12, n_sites=2500), tmp_path / f"saved.{store}"
+    getattr(adata, f"write_{store}")(path)
+    scmist.pp.hidden_factors(adata, "group", n_factors=1, **QUIET)
+    scmist.tl.dmcfb(adata, design="~ group + hidden_factors", term="group", **QUIET)
+    scmist.io.write_results(adata, path)
+    saved = getattr(anndata, f"read_{store}")(path)
+    pd.testing.assert_frame_equal(*(scmist.tl.null_check(x, n_shuffles=1, **QUIET) for x in (saved, adata)))
+    scmist.pp.hidden_factors(adata, "group", n_factors=0, **QUIET)
+    scmist.tl.dmcfb(adata, "group", covariates="hidden_factors", **QUIET)
+    with pytest.raises(ValueError, match="is not the one that 'dmcfb' was fitted with"):
+        scmist.io.write_results(adata, path)
+
+
 def test_the_purity_of_tumours_is_refused_as_a_factor():
     adata = diluted(0, np.linspace(0.1, 1, 8), 4000)
     with pytest.raises(ValueError, match="cannot be told from 'group'"):

@@ -29,7 +29,7 @@ Element = tuple[str, str]
 
 @dataclass
 class Edit:
-    """Changes to the AnnData at `prefix` in a store. The user's own columns and arrays are never among them.
+    """Changes to the AnnData at `prefix` in a store. The user's own columns and arrays are never replaced.
 
     A record is removed after its slots and added before them, so that whatever stops halfway has an owner.
     """
@@ -109,7 +109,7 @@ def plan_edit(adata: AnnData, root: Any, prefix: str, path: Path, columns: Itera
                     f"{place} of {path} already has {name!r}, and not from this result. Fit with another key_added."
                 )
         edit.removed += [(place, name) for place, name in reversed(stale) if name in group.get(place, ())]
-        edit.added |= fresh
+        edit.added |= fresh | _lacking_matrices(adata, key, saved, group, path)
     refuse_other_counts(adata, records.values(), group, path)
     return edit
 
@@ -147,6 +147,23 @@ def _contents(adata: AnnData, key: str, record: dict[str, Any]) -> dict[Element,
         for place, name in elements_of(key, record)
         if name in (getattr(adata, place).columns if place in TABLES else getattr(adata, place))
     }
+
+
+def _lacking_matrices(adata: AnnData, key: str, record: dict[str, Any], group: Any, path: Path) -> dict[Element, Any]:
+    """Return the covariates in `obsm`, such as hidden factors, without which a saved fit could not be checked."""
+    lacking: dict[Element, Any] = {}
+    owners = [column.rpartition("[")[0] for column in record.get("matrix_columns", ())]
+    for name in dict.fromkeys([*record.get("covariates", ()), *owners]):
+        if name in adata.obs.columns or name not in adata.obsm or follows_store(matrix := adata.obsm[name]):
+            continue
+        if not holds(group, "obsm", name):
+            lacking["obsm", name] = matrix
+        elif not is_stored(matrix, group["obsm"][name]):
+            raise ValueError(
+                f"obsm[{name!r}] of {path} is not the one that {key!r} was fitted with. Fit with it under another "
+                "name, such as a key_added of pp.hidden_factors."
+            )
+    return lacking
 
 
 def _value(adata: AnnData, place: str, name: str) -> Any:

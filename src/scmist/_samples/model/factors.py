@@ -7,6 +7,7 @@ their loadings times that. A robust regression finds it, corrected for the loadi
 
 import numpy as np
 from scipy import linalg
+from scipy.special import chdtrc, hyp2f1
 
 from ..._stats.dispersion import VariancePrior, unshared_variances
 
@@ -17,8 +18,12 @@ FLIPPED_TOGETHER = 16
 MARGIN = 1.05
 """The first factor must have this many times the variance that any flip gives, so that clean cohorts get none.
 
-Further ones need only beat a typical flip: one too many costs a little power, and one too few gives false findings.
+Further ones need only beat a typical flip, or go with the tested effects: one too many costs a little power, and one
+too few gives false findings.
 """
+SIGNIFICANT = 0.01
+LEAST_TRUE = 0.15
+"""The share of the loadings' variance that is never taken for noise, so that a needless factor gets no wild slope."""
 BISQUARE = 4.685
 N_STEPS = 30
 PRIOR_DF = 4
@@ -43,9 +48,13 @@ def hidden_factors(
     if not varies.any():
         return np.empty((len(frame), 0))
     values, rest, seen = values[varies], rest[varies], seen[varies]
-    unit = rest / np.sqrt(squares[varies, None])
+    others = linalg.orth(known / scale[:, None], 1e-8)
+    direct = linalg.orth(frame - others @ (others.T @ frame), 1e-6)
+    # Windows that vary more count more, since few may follow a factor, but none counts without bound.
+    length = np.sqrt(squares[varies, None] + 2 * np.median(squares[varies]))
+    unit = rest / length
     if n_factors is None:
-        n_factors = _count(unit, frame, subjects, min(MOST_FACTORS, df // 2), rng)
+        n_factors = _count(unit, values @ direct / length, frame, subjects, min(MOST_FACTORS, df // 2), rng)
     if n_factors == 0:
         return np.empty((len(frame), 0))
 
@@ -56,15 +65,20 @@ def hidden_factors(
         # Missing entries follow the factors too.
         values = np.where(seen, values, values - rest + loadings @ scores.T)
         rest = values - values @ frame @ frame.T
-        sd = np.sqrt(VariancePrior(np.quantile(own, 0.25), PRIOR_DF).moderate(own, np.array(df - n_factors))[0])[
-            :, None
-        ]
+        prior = VariancePrior(np.quantile(own, 0.25), PRIOR_DF)
+        sd = np.sqrt(prior.moderate(own, np.array(df - n_factors))[0])[:, None]
         scores = _components(rest / sd, n_factors)
-    loadings = rest @ scores / sd
-    others = linalg.orth(known / scale[:, None], 1e-8)
-    direct = linalg.orth(frame - others @ (others.T @ frame), 1e-6)
-    along = _robust_slopes(values @ direct / sd, loadings, own / sd[:, 0] ** 2)
+    along = _robust_slopes(values @ direct / sd, rest @ scores / sd, _noise(own, df - n_factors, prior))
     return (scores + direct @ along.T) * scale[:, None]
+
+
+def _noise(variance: np.ndarray, df: int, prior: VariancePrior) -> np.ndarray:
+    """Estimate each true variance over its moderated estimate without bias, by Stein's identity for the chi-square.
+
+    The plain ratio is too small, since a variance that is low by chance also gets more weight.
+    """
+    ratio = variance / (prior.df * prior.scale + 1e-300)
+    return (prior.df + df) * ratio * hyp2f1(1, df / 2, df / 2 + 1, -df * ratio)
 
 
 def _completed(residual: np.ndarray, seen: np.ndarray, design: np.ndarray) -> np.ndarray:
@@ -85,7 +99,9 @@ def _components(values: np.ndarray, n: int) -> np.ndarray:
     return np.linalg.eigh(values.T @ values)[1][:, ::-1][:, :n]
 
 
-def _count(rest: np.ndarray, frame: np.ndarray, subjects: np.ndarray, most: int, rng: np.random.Generator) -> int:
+def _count(
+    rest: np.ndarray, effects: np.ndarray, frame: np.ndarray, subjects: np.ndarray, most: int, rng: np.random.Generator
+) -> int:
     """Count the components that stand out from those of residuals with random signs (Hong, Sheng and Dobriban 2020).
 
     A subject's samples flip together, and every variance is kept. Each component is taken out before the next.
@@ -100,10 +116,21 @@ def _count(rest: np.ndarray, frame: np.ndarray, subjects: np.ndarray, most: int,
             flipped = rest * signs[:, subjects][blocks]
             null = np.linalg.eigvalsh(beside.T @ (flipped.T @ flipped) @ beside)
             shares[flip] = null[-1] / null.sum()
-        if variances[-1] / variances.sum() < (np.median(shares) if n else MARGIN * shares.max()):
+        loadings = rest @ vectors[:, -1]
+        stands_out = variances[-1] / variances.sum() >= (np.median(shares) if n else MARGIN * shares.max())
+        if not (stands_out or (n and _goes_with(loadings, effects))):
             return n
-        rest, frame = rest - np.outer(rest @ vectors[:, -1], vectors[:, -1]), np.column_stack([frame, vectors[:, -1]])
+        rest, frame = rest - np.outer(loadings, vectors[:, -1]), np.column_stack([frame, vectors[:, -1]])
     return most
+
+
+def _goes_with(loadings: np.ndarray, effects: np.ndarray) -> bool:
+    """Test whether loadings predict the tested effects. A factor may go with those and hardly vary besides."""
+    bound = BISQUARE * 1.48 * np.median(np.abs(effects), axis=0)
+    products = loadings[:, None] * effects.clip(-bound, bound)
+    sums = np.add.reduceat(products, np.arange(0, len(products), FLIPPED_TOGETHER))
+    score = sums.sum(axis=0)
+    return bool(chdtrc(len(score), score @ np.linalg.pinv(sums.T @ sums) @ score) < SIGNIFICANT)
 
 
 def _robust_slopes(effects: np.ndarray, loadings: np.ndarray, noise: np.ndarray) -> np.ndarray:
@@ -111,9 +138,9 @@ def _robust_slopes(effects: np.ndarray, loadings: np.ndarray, noise: np.ndarray)
     weight = slope_of_score = np.ones(len(effects))
     for step in range(N_STEPS):
         weighted = loadings.T * weight
-        # The loadings' noise would draw the slopes towards 0. It is never taken for over half of their variance.
+        # The loadings' noise would draw the slopes towards 0.
         variances, axes = np.linalg.eigh(weighted @ loadings)
-        true = np.maximum(variances - noise @ slope_of_score, variances / 2)
+        true = np.maximum(variances - noise @ slope_of_score, LEAST_TRUE * variances)
         slopes = (axes / true) @ axes.T @ weighted @ effects
         distance = np.sqrt(np.square(effects - loadings @ slopes).mean(axis=1))
         distance /= 1.48 * np.median(distance) + 1e-300
