@@ -120,3 +120,9 @@ def test_associations_and_correlations_agree_with_scipy_and_pandas(seed):
     np.testing.assert_allclose(pvalues, f_oneway(*(values[groups == g] for g in range(3))).pvalue)
     values[[0, 5], [0, 1]] = np.nan
     np.testing.assert_allclose(_correlations(values), pd.DataFrame(values).corr(), atol=1e-9)
+
+
+def test_two_shallow_libraries_of_one_dna_are_found_as_duplicates():
+    adata = with_fault(0, "duplicate", sizes=4, depth=4, n_sites=60_000)
+    scmist.tl.check_samples(adata, "group", n_jobs=1, progress=False)
+    assert list(adata.obs["check_status"]) == ["duplicate"] * 2 + ["ok"] * 6

@@ -31,7 +31,7 @@ class Profile(NamedTuple):
     residual: np.ndarray
     """The sample's level less the cohort's at the same sites, so that it matters little which of them it covers."""
     noise: np.ndarray
-    """The variance of that residual which comes from the reads. Both are 0 without reads."""
+    """What the sample's reads add to the variance of a difference of two residuals. Both are 0 without reads."""
     n_sites: np.ndarray
     chromosome: np.ndarray
     """As `chromosome_key` spells it."""
@@ -75,7 +75,7 @@ def _in_windows(item: tuple[Block, np.ndarray]) -> np.ndarray:
     """Sum counts from each window's first site."""
     block, firsts = item
     methylated, total = (np.ascontiguousarray(counts, dtype=float) for counts in block.counts())
-    sums = np.zeros((8, len(firsts), total.shape[1]))
+    sums = np.zeros((9, len(firsts), total.shape[1]))
     _sum_windows(methylated, total, np.append(firsts, len(total)), sums)
     return sums[:4]
 
@@ -84,16 +84,19 @@ def _in_windows(item: tuple[Block, np.ndarray]) -> np.ndarray:
 def _sum_windows(methylated: np.ndarray, total: np.ndarray, edges: np.ndarray, sums: np.ndarray) -> None:
     """Fill in the first four of `Profile`. The noise is a sandwich over sites or, for a single site, binomial."""
     own, reads, residual, noise = sums[0], sums[1], sums[2], sums[3]
-    squares, products, weights, binomial = sums[4], sums[5], sums[6], sums[7]
+    squares, products, weights, binomial, shared = sums[4], sums[5], sums[6], sums[7], sums[8]
     for w in range(len(edges) - 1):
+        in_window = 0.0
         for t in range(edges[w], edges[w + 1]):
-            level, pooled = 0.0, 0.0
+            level, pooled, at_site = 0.0, 0.0, 0.0
             for i in range(total.shape[1]):
                 # Deep samples count like the others, so that the cohort's level is no one sample's.
                 worth = 1 / (1 + total[t, i] / 20)
                 level += methylated[t, i] * worth
                 pooled += total[t, i] * worth
+                at_site += total[t, i]
             level /= max(pooled, 1e-9)
+            in_window += at_site
             for i in range(total.shape[1]):
                 n, excess = total[t, i], methylated[t, i] - total[t, i] * level
                 own[w, i] += methylated[t, i]
@@ -103,8 +106,12 @@ def _sum_windows(methylated: np.ndarray, total: np.ndarray, edges: np.ndarray, s
                 products[w, i] += excess * n
                 weights[w, i] += n * n
                 binomial[w, i] += n * level * (1 - level)
+                shared[w, i] += n * level * (1 - level) * (1 - n / max(at_site, 1.0))
         for i in range(total.shape[1]):
             n = max(reads[w, i], 1.0)
             mean, freedom = residual[w, i] / n, 1 - weights[w, i] / (n * n)
             scatter = max(squares[w, i] - 2 * mean * products[w, i] + mean * mean * weights[w, i], 0.0)
-            residual[w, i], noise[w, i] = mean, (scatter / freedom if freedom >= 0.5 else binomial[w, i]) / (n * n)
+            # The cohort's level takes up some of each sample's noise, which comes back in the difference of two.
+            taken = n * shared[w, i] / max(in_window - n, 1.0)
+            residual[w, i] = mean
+            noise[w, i] = (scatter / freedom + taken if freedom >= 0.5 else binomial[w, i]) / (n * n)
