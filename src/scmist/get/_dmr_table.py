@@ -49,8 +49,9 @@ def dmr_table(
         highest and the lowest fifth of the cells. For a variable region it is the standard deviation of the cells,
         which has no direction.
     ``level``, ``reference_level``, ``lower``, ``upper``
-        From DMCFB, both sides' mean levels over the region, and a 95% interval for the difference. The interval does
-        not allow for the search. An interaction has ``effect`` and ``reference_effect`` too, as in :func:`dmc_table`.
+        From DMCFB, both sides' mean levels over the region, and a 95% interval for the difference. It allows for
+        smoothing, and not for the search. An interaction has ``effect`` and ``reference_effect`` too, as in
+        :func:`dmc_table`.
     ``raw_level``, ``n_reads``, ``n_samples``, and the same after ``reference_``
         From DMCFB, each side's evidence as in :func:`dmc_table`, over the tested sites. A group's samples are counted
         at the site that most of them cover.

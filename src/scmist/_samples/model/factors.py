@@ -21,7 +21,8 @@ MARGIN = 1.05
 Further ones need only beat a typical flip, or go with the tested effects: one too many costs a little power, and one
 too few gives false findings.
 """
-SIGNIFICANT = 0.01
+SIGNIFICANT = 0.2
+"""Lenient, as is usual in choosing confounders (Maldonado and Greenland 1993)."""
 LEAST_TRUE = 0.15
 """The share of the loadings' variance that is never taken for noise, so that a needless factor gets no wild slope."""
 BISQUARE = 4.685
