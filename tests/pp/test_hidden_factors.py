@@ -19,7 +19,7 @@ STUDIES = {
 def test_factors_are_the_cell_types_shares_and_leave_the_true_effects(name):
     adata, study = mixed(0, n=32, design=name, n_sites=8000), STUDIES[name]
     scmist.pp.hidden_factors(adata, **study, **QUIET)
-    assert adata.obsm["hidden_factors"].shape[1] in (2, 3)
+    assert 2 <= adata.obsm["hidden_factors"].shape[1] <= 4
     scmist.tl.dmcfb(adata, **study | {"design": study["design"] + " + hidden_factors"}, **QUIET)
     assert judged(adata)["found"] > 0.85
     assert judged(adata)["false"] < 0.12

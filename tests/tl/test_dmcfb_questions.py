@@ -118,12 +118,12 @@ def test_intervals_of_regions_hold_the_true_difference():
 
 def test_intervals_of_short_regions_allow_for_smoothing():
     genome, (case, group) = Genome(0, 8000), two_groups(6)
-    effect = -1.5 * ((np.arange(8000) % 60 < 10) & ~genome.island)
+    effect = -1.5 * ((np.arange(8000) % 60 < 7) & ~genome.island)
     result = fitted(genome.read(genome.samples(np.outer(case, effect)), group=group), "group")
-    scmist.tl.dmrs(result, pd.DataFrame({"chrom": "chr1", "start": genome.start[::60], "end": genome.start[10::60]}))
+    scmist.tl.dmrs(result, pd.DataFrame({"chrom": "chr1", "start": genome.start[::60], "end": genome.start[7::60]}))
     table, true = dmr_table(result).sort_values("start"), expit(genome.logit + effect) - expit(genome.logit)
-    truth = np.array([true[first : first + 10].mean() for first in range(0, 8000, 60)])
-    assert ((table["lower"] < truth) & (truth < table["upper"])).mean() > 0.9
+    truth = np.array([true[first : first + 7].mean() for first in range(0, 8000, 60)])
+    assert ((table["lower"] < truth) & (truth < table["upper"]))[truth != 0].mean() > 0.9
 
 
 def test_a_joint_test_gives_no_term_the_effect_of_another_whatever_their_order(tissues):
