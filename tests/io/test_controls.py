@@ -69,6 +69,7 @@ def test_a_named_control_is_judged_over_all_cells_unless_its_state_is_given(tmp_
 def test_ccc_stands_in_for_a_control(format, rows, share, tmp_path):
     adata = read(tabbed(tmp_path / "a", *rows), format=format)
     assert (adata.obs["nonconversion"].item(), adata.X.tolist()) == (share, [[0.75]])
+    assert list(adata.obs.get("ccc_level", [])) == [share] * ("chrL" not in rows[-1])
 
 
 def test_the_other_readers_know_controls(tmp_path):

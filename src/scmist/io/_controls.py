@@ -14,6 +14,7 @@ from .._core.checks import check_choice
 from .._core.counts import METHYLATED, TOTAL
 from .._core.log import logger
 from .._core.text import listing
+from .._genome.conversion import CCC_LEVEL
 from .._genome.coordinates import chromosome_key
 
 ControlNames: TypeAlias = str | Iterable[str] | Mapping[str, str | None] | Literal[False] | None
@@ -66,8 +67,8 @@ class Controls:
         """Return those chromosomes that are controls."""
         return list(filter(_matcher(self.pattern), map(str, chromosomes)))
 
-    def nonconversion(self, cells: Sequence[Evidence]) -> np.ndarray | None:
-        """Return each cell's level on the unmethylated controls or, where it has no read there, in the context CCC."""
+    def nonconversion(self, cells: Sequence[Evidence]) -> dict[str, np.ndarray]:
+        """Return each cell's level on the unmethylated controls or else in the context CCC, and the latter alone."""
         pooled = summed_evidence(cells)
         found = [name for name in pooled if name != CCC]
         if found:
@@ -76,14 +77,14 @@ class Controls:
             logger.warning("No call lies on the control %s. Is it spelled as in the files?", listing(absent))
         by_key = summed_evidence({_key(name): pooled[name]} for name in found)
         unmethylated = [name for name in found if self._is_unmethylated(name, *by_key[_key(name)])]
-        shares = np.full(len(cells), np.nan)
+        shares, in_ccc = np.full((2, len(cells)), np.nan)
         for i, cell in enumerate(cells):
             methylated, total = np.sum([np.zeros(2), *(cell[name] for name in unmethylated if name in cell)], axis=0)
-            if not total:
-                methylated, total = cell.get(CCC, (0, 0))
             if total:
                 shares[i] = methylated / total
-        return None if np.isnan(shares).all() else shares
+            elif CCC in cell and cell[CCC][1]:
+                shares[i] = in_ccc[i] = cell[CCC][0] / cell[CCC][1]
+        return {name: x for name, x in ((NONCONVERSION, shares), (CCC_LEVEL, in_ccc)) if not np.isnan(x).all()}
 
     def _is_unmethylated(self, name: str, methylated: int, total: int) -> bool:
         if state := {_key(given): state for given, state in self.given}.get(_key(name)):
@@ -95,8 +96,8 @@ class Controls:
 
     def annotate(self, obs: pd.DataFrame, cells: Sequence[Evidence]) -> pd.DataFrame:
         """Return `obs` with the column ``nonconversion``, if there is evidence and it has none of its own."""
-        shares = self.nonconversion(cells)
-        return obs if shares is None or NONCONVERSION in obs else obs.assign(**{NONCONVERSION: shares})
+        columns = self.nonconversion(cells)
+        return obs if NONCONVERSION in obs else obs.assign(**columns)
 
     def off_features(self, features: pd.DataFrame) -> pd.DataFrame:
         """Return the features that lie on the genome."""

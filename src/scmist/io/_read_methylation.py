@@ -102,7 +102,8 @@ def read_methylation(
     ``obs["file"]``
         The path that was read, or the paths with ``;`` between them.
     ``obs["nonconversion"]``
-        The level of the unmethylated controls, or else of the context CCC, if the files have either.
+        The level of the unmethylated controls, or else of the context CCC, if the files have either. A level
+        that comes from CCC is repeated in ``obs["ccc_level"]``.
     ``var["chrom"]``, ``var["start"]``, ``var["end"]``
         The 0-based, half-open location. Sites are one base wide and sorted by position.
     ``var["strand"]``

@@ -11,9 +11,10 @@ import zarr
 from .._core.counts import METHYLATED, PROVENANCE, TOTAL
 from .._core.files import StrPath, is_vacant, is_zarr, prepare_target
 from .._core.text import listing
+from .._genome.conversion import CCC_LEVEL
 from ._controls import NONCONVERSION
 
-_OBS = ("file", "barcode", "n_sites", "global_level", NONCONVERSION)
+_OBS = ("file", "barcode", "n_sites", "global_level", NONCONVERSION, CCC_LEVEL)
 _VAR = ("chrom", "start", "end", "strand", "gene_symbol", "gene_type", "score")
 _OWN_PARTS = ("X", "mod", "obsmap", "varmap")
 

@@ -12,7 +12,7 @@ def write_results(adata: Data, path: StrPath, *, modality: str | None = None, ov
 
     The counts are not written again, and only the slots that results list are touched. A result replaces the store's
     under the same key if it is newer, or is the same one with changes by hand. So jobs that share a store do not undo
-    each other's work.
+    each other's work. A covariate in `obsm`, such as hidden factors, is saved with its fit if the store lacks it.
 
     However a write ends, even by a kill or a full disk, the store opens with all of your data and holds the old result,
     the new one or none. For that an ``.h5ad`` or ``.h5mu`` file is replaced by an edited copy, and needs room for one

@@ -30,6 +30,7 @@ from .._core.matrices import is_sparse
 from .._core.results import result_names
 from .._core.runner import Runner
 from .._core.text import listing
+from .._genome.conversion import CCC_LEVEL
 from .._genome.whole import LEVEL
 from ..io._controls import NONCONVERSION
 from ._calculate_qc_metrics import QC_COLUMNS
@@ -163,7 +164,7 @@ def _describe_samples(adata: Data, modality: str | None, labels: pd.DataFrame, s
         values = obs_column(adata, modality, key).reset_index(drop=True)
         if values[sample.index].groupby(sample).nunique(dropna=False).max() == 1:
             obs = obs.assign(**{key: values[first_cells]})
-    for key in (key for key in (NONCONVERSION, LEVEL) if key in met.obs.columns and key not in labels):
+    for key in (key for key in (NONCONVERSION, CCC_LEVEL, LEVEL) if key in met.obs.columns and key not in labels):
         obs[key] = _mean_share(in_memory(met.obs).iloc[sample.index], key, sample.to_numpy())
     for key in obs.select_dtypes("category"):
         obs[key] = obs[key].cat.remove_unused_categories()
