@@ -12,7 +12,9 @@ from scmist._enrichment.model.score_test import initial_sequence, score_sets
 
 def scored(members, called, traits=None):
     basis = trait_basis(np.zeros((len(called), 1)) if traits is None else traits, called)
-    chance = Sample(np.arange(len(called)), called, np.zeros(len(called))).chances(basis)
+    sample = Sample(np.arange(len(called)), called, np.zeros(len(called)))
+    basis = basis if traits is None else np.hstack([basis, sample.leaves(traits)])
+    chance = sample.chances(basis)
     return score_sets(sparse.csr_array(1.0 * np.atleast_2d(members)), called, chance, basis, np.arange(len(called)))
 
 

@@ -92,6 +92,33 @@ def test_a_genome_without_cytosines_at_the_sites_is_of_another_build(scanned, tm
         scmist.tl.enrich(scanned, motifs=biology.motifs(0, 1), genome=genome)
 
 
+def test_sets_that_are_cut_at_the_same_edges_as_the_calls_are_not_enriched(fitted):
+    adata, rng = fitted.copy(), np.random.default_rng(1)  # The data has the seed 0.
+    total = np.asarray(adata.layers["total"], float)
+    level = np.nanmean(adata.layers["methylated"] / np.where(total > 0, total, np.nan), axis=0)
+    inside = (abs(stats.rankdata(level) / 1600 - 0.5) < 0.15) & (total.sum(axis=0) > np.median(total.sum(axis=0)))
+    adata.var["mist_qvalue"] = 1.0 * (rng.random(1600) > 0.04 + 0.5 * inside)
+    places = adata.var[["chrom", "start", "end"]]
+    table = enriched(adata, regions={f"set{k}": places[rng.random(1600) < 0.03 + 0.6 * inside] for k in range(60)})
+    assert table["pvalue"].lt(0.05).mean() < 0.08
+
+
+def test_a_change_that_moves_the_level_makes_no_set_of_unmethylated_regions_enriched():
+    rng, start = np.random.default_rng(0), 10_000 * np.arange(3000)
+    before, changes = rng.beta(0.5, 0.5, 3000), rng.random(3000) < 0.1
+    after = np.where(changes, before + np.where(before < 0.5, 0.5, -0.5), before)
+    total = rng.poisson(5, (20, 3000))
+    layers = {"methylated": rng.binomial(total, np.repeat([before, after], 10, axis=0)), "total": total}
+    places = pd.DataFrame({"chrom": "1", "start": start, "end": start + 500}, start.astype(str))
+    adata = anndata.AnnData(var=places, layers=layers)
+    varm = {"qvalue": 1.0 - changes[:, None], "difference": (after - before)[:, None]}
+    record = {"groups": ["after"], "methylated_layer": "methylated", "total_layer": "total"}
+    write_result(adata, "markers", "markers", Result(record, varm=varm))
+    sets = {f"set{k}": places[rng.random(3000) < 0.03 + 0.4 * (before < 0.15)] for k in range(50)}
+    table = enriched(adata, regions=sets | {"planted": places[rng.random(3000) < 0.05 + 0.3 * changes]}, key="markers")
+    assert_only_planted(table[table["direction"] == "any"], "any")
+
+
 def test_trend_clusters_are_each_tested(fitted):
     adata = scmist.tl.cluster_trends(fitted, 2, copy=True)
     table = enriched(adata, regions=biology.region_sets(0, adata, 3), key="trends")
@@ -129,6 +156,25 @@ def test_found_and_given_dmrs_are_tested_in_each_contrast():
     scmist.tl.dmrs(cohort, threshold=3, key_added="tiles")
     with pytest.raises(ValueError, match=r"newer than uns\['enrichment'\]"):
         scmist.get.enrichment_table(cohort)
+
+
+def test_pairs_of_a_scan_and_weighted_contrasts_keep_their_signs():
+    rng, start, group = np.random.default_rng(0), 100 * np.arange(6000), np.arange(12) % 3
+    gains = np.arange(6000) % 400 < 20
+    total = rng.poisson(6, (12, 6000))
+    layers = {"methylated": rng.binomial(total, 0.3 + 0.4 * np.outer(group == 1, gains)), "total": total}
+    var = pd.DataFrame({"chrom": "1", "start": start, "end": start + 1}, start.astype(str))
+    adata = anndata.AnnData(obs={"group": np.array(list("abc"))[group]}, var=var, layers=layers)
+    scmist.tl.dmcfb(adata, "group", contrasts={"b": {"b": 1, "a": -0.5, "c": -0.5}, "c": {"c": 1, "b": -1}})
+    scmist.tl.dmrs(adata)
+    cells = adata[np.arange(60) % 12].copy()
+    cells.obs_names_make_unique()
+    scmist.tl.scan(cells, groupby="group", reference=None, n_permutations=10)
+    expected = {"dmrs": {("b", "gain"), ("c", "loss")}, "scan": {("b vs a", "gain"), ("c vs b", "loss")}}
+    for key, data in {"dmrs": adata, "scan": cells}.items():
+        table = enriched(data, regions={"planted": var[gains]}, key=key, min_difference=0.25)
+        found = table.query("direction != 'any' and observed >= 12 and fold > 3")
+        assert set(zip(found["contrast"], found["direction"], strict=True)) == expected[key]
 
 
 def test_storage_threads_and_a_mudata_change_nothing(fitted, tmp_path):

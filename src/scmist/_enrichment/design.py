@@ -50,6 +50,8 @@ class Candidates:
     """`LOCATION`, which is missing for features without one. Features are indexed by their positions in `var`."""
     traits: np.ndarray
     """(candidates, traits) that make a call more likely, whatever the biology."""
+    levels: np.ndarray
+    """(candidates, 2). They do so too, but a change also moves them."""
     samples: dict[tuple[str, str], Sample]
     """By contrast and direction."""
     tested: pd.DataFrame
@@ -65,7 +67,7 @@ class Candidates:
 
 
 def coverage_of(source: Source, columns: np.ndarray, runner: Runner) -> np.ndarray:
-    """Return (features, 3): the observations that cover each, the sum of their levels, and their calls."""
+    """Return (features, 4): the observations that cover each, their calls, and the sums of levels and methylation."""
     blocks = source.blocks(columns, max(BLOCK_ENTRIES // len(source.rows), 1))
     return np.vstack(list(runner.map(_coverage, blocks, description="Coverage")))
 
@@ -73,10 +75,13 @@ def coverage_of(source: Source, columns: np.ndarray, runner: Runner) -> np.ndarr
 def _coverage(block: Block) -> np.ndarray:
     if len(block.parts) == 1:
         seen = ~np.isnan(levels := block.levels())
-        return np.column_stack([seen.sum(axis=1), np.nansum(levels, axis=1), seen.sum(axis=1)])
+        return np.column_stack([seen.sum(axis=1), np.nansum(levels, axis=1)]).repeat(2, axis=1)
     methylated, total = block.sparse_counts()
+    n_methylated = methylated.sum(axis=1, dtype=float)
     methylated.data = methylated.data / total.data
-    return np.column_stack([np.diff(total.indptr), methylated.sum(axis=1), total.sum(axis=1, dtype=float)])
+    return np.column_stack(
+        [np.diff(total.indptr), total.sum(axis=1, dtype=float), methylated.sum(axis=1), n_methylated]
+    )
 
 
 def of_features(adata: AnnData, calls: list[Calls], source: Source, runner: Runner) -> Candidates:
@@ -90,8 +95,10 @@ def of_features(adata: AnnData, calls: list[Calls], source: Source, runner: Runn
     n_sites = np.ones(len(columns))
     if "n_sites" in adata.var.columns:
         n_sites = pd.to_numeric(column_of(adata.var, "n_sites"), errors="coerce").fillna(1).to_numpy(float)[columns]
-    traits = _traits(places, n_sites, coverage_of(source, columns, runner))
-    return Candidates(places, traits, _among_tested(calls, columns), places)
+    coverage = coverage_of(source, columns, runner)
+    return Candidates(
+        places, _traits(places, n_sites, coverage), _levels(coverage), _among_tested(calls, columns), places
+    )
 
 
 def of_regions(
@@ -125,11 +132,12 @@ def of_regions(
         first, stop = np.r_[first, more_first], np.r_[stop, more_stop]
         some = np.arange(0, len(sites.start), -(-len(sites.start) // MAX_SAMPLED_SITES))
         tested = _places(sites, some, some + 1, width)
-    running = np.vstack([np.zeros(3), coverage.cumsum(axis=0)])
-    traits = _traits(places, stop - first, running[stop] - running[first])
+    running = np.vstack([np.zeros(4), coverage.cumsum(axis=0)])
+    summed = running[stop] - running[first]
     before, after = sites.within(places.assign(start=places["start"] - FLANK, end=places["end"] + FLANK))
     around = np.log1p(after - before - (stop - first))
-    return Candidates(places, np.column_stack([traits, around]), samples, tested)
+    traits = np.column_stack([_traits(places, stop - first, summed), around])
+    return Candidates(places, traits, _levels(summed), samples, tested)
 
 
 def _among_tested(calls: list[Calls], rows: np.ndarray) -> dict[tuple[str, str], Sample]:
@@ -165,10 +173,14 @@ def _against_stretches(called: np.ndarray, regions: pd.DataFrame, stretches: pd.
 
 
 def _traits(places: pd.DataFrame, n_sites: np.ndarray, coverage: np.ndarray) -> np.ndarray:
-    """Return the logs of width, sites, their density and coverage, and the level on the scale of its noise."""
-    n_seen, levels, n_calls = coverage.T
+    """Return the logs of width, sites, their density, and coverage in all and by site."""
+    n_seen, n_calls = coverage.T[:2]
     width, sites, seen, calls = np.log(np.maximum([places["end"] - places["start"], n_sites, n_seen, n_calls], 1))
-    level = np.arcsin(np.sqrt((levels / np.maximum(n_seen, 1)).clip(0, 1)))
     # Where sites were not counted, the calls for each base stand for their density.
     density = (sites if sites.any() else calls) - width
-    return np.column_stack([width, sites, density, seen - sites, calls - sites, level])
+    return np.column_stack([width, sites, density, seen, calls, seen - sites, calls - sites])
+
+
+def _levels(coverage: np.ndarray) -> np.ndarray:
+    """Return the mean level of the observations and that of the pooled calls, on the scale of their noise."""
+    return np.arcsin(np.sqrt((coverage[:, 2:] / np.maximum(coverage[:, :2], 1)).clip(0, 1)))

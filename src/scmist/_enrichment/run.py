@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import numpy as np
 import pandas as pd
 from scipy import sparse
@@ -16,16 +18,23 @@ from .model.score_test import score_sets
 from .sets import GeneSets, Sets
 
 COLUMNS = ["contrast", "direction", "set", "n_called", "observed", "expected", "fold", "pvalue", "qvalue"]
-MIN_CONTROLS, MAX_CONTROLS = 3, 100
-"""For each call. With 3, the score varies a third more than with any number."""
+MIN_CONTROLS, MAX_CONTROLS = 2, 100
+"""For each call, in each background. With 2, the score varies half as much again as with any number."""
 SPARE = 5
 """The first round keeps this many times as many, for the second to choose from by the sets' own traits."""
 SETS_AT_ONCE = 1000
 NOMINAL = 0.05
 
+Samples = dict[tuple[str, str], Sample]
+
 
 def run_enrichment(candidates: Candidates, sets: Sets, rng: np.random.Generator, runner: Runner) -> pd.DataFrame:
-    """Return a row for each contrast, direction and set."""
+    """Return a row for each contrast, direction and set.
+
+    A change moves the level towards the middle, where few controls lie in a set of unmethylated regions. Matching
+    levels would make that set enriched, as not matching them would others. So there is a background of each kind, and
+    the larger p-value counts: an intersection-union test (Berger 1982).
+    """
     usable = sets.admit(candidates)
     samples = _with_controls({name: sample.only(usable[sample.rows]) for name, sample in candidates.samples.items()})
     if not samples:
@@ -33,15 +42,24 @@ def run_enrichment(candidates: Candidates, sets: Sets, rng: np.random.Generator,
     called, lottery = candidates.called, rng.random(len(usable))
     n_each = np.clip(sets.n_controls / called.sum(), MIN_CONTROLS, MAX_CONTROLS)
 
-    rows, samples = _thinned(samples, trait_basis(candidates.traits, called), lottery, SPARE * n_each, runner)
+    traits = [candidates.traits, np.hstack([candidates.traits, candidates.levels])]
+    bases = (trait_basis(own, called) for own in traits)
+    rows, backgrounds = _thinned([samples, samples], bases, lottery, SPARE * n_each, runner)
     more, place = sets.describe(candidates.places.iloc[rows])
-    basis = trait_basis(np.hstack([candidates.traits[rows], more]), called[rows])
-    rows, samples = _thinned(samples, basis, lottery[rows], n_each, runner)
+    traits = [np.hstack([own[rows], more]) for own in traits]
+    final = [trait_basis(own, called[rows]) for own in traits]
+    rows, backgrounds = _thinned(backgrounds, final, lottery[rows], n_each, runner)
 
-    samples, parts = _with_controls(samples), []
-    shared = sets.members(rows).tocsc(), basis[rows], place[rows]
-    tests = runner.map(_test, list(samples.values()), *shared, description="Testing", unit="contrast")
-    for ((contrast, direction), sample), part in zip(samples.items(), tests, strict=True):
+    members, tests, parts = sets.members(rows).tocsc(), [], []
+    for samples, own, basis in zip(map(_with_controls, backgrounds), traits, final, strict=True):
+        shared = members, own[rows], basis[rows], place[rows]
+        found = runner.map(_test, list(samples.values()), *shared, description="Testing", unit="contrast")
+        tests.append(dict(zip(samples, found, strict=True)))
+    for (contrast, direction), sample in samples.items():
+        if (without := tests[0].get((contrast, direction))) is None:
+            continue
+        matched = tests[1][contrast, direction]
+        part = matched.mask(without["pvalue"] > matched["pvalue"], without, axis=0)
         if isinstance(sets, GeneSets):
             best = np.flatnonzero(part["pvalue"] < NOMINAL)
             genes = pd.Series(sets.genes_behind(best, rows[sample.rows[sample.called]]), best, dtype=object)
@@ -67,7 +85,7 @@ def _labelled(table: pd.DataFrame) -> pd.DataFrame:
     return table.astype(types).rename(index=str)
 
 
-def _with_controls(samples: dict[tuple[str, str], Sample]) -> dict[tuple[str, str], Sample]:
+def _with_controls(samples: Samples) -> Samples:
     if lacking := [", ".join(name) for name, sample in samples.items() if sample.called.all() and sample.called.any()]:
         logger.warning(
             "Leaving out %s: all that is like the calls was called, so there is no background.", listing(lacking)
@@ -76,17 +94,22 @@ def _with_controls(samples: dict[tuple[str, str], Sample]) -> dict[tuple[str, st
 
 
 def _thinned(
-    samples: dict[tuple[str, str], Sample], basis: np.ndarray, lottery: np.ndarray, n_each: float, runner: Runner
-) -> tuple[np.ndarray, dict[tuple[str, str], Sample]]:
+    backgrounds: list[Samples], bases: Iterable[np.ndarray], lottery: np.ndarray, n_each: float, runner: Runner
+) -> tuple[np.ndarray, list[Samples]]:
     """Return the candidates that some sample keeps, and the samples as among those."""
-    shared = basis, lottery, n_each
-    kept = list(runner.map(Sample.thinned, list(samples.values()), *shared, description="Matching", unit="contrast"))
-    rows = np.unique(np.concatenate([sample.rows for sample in kept]))
-    return rows, {name: sample.among(rows) for name, sample in zip(samples, kept, strict=True)}
+    kept = []
+    for samples, basis in zip(backgrounds, bases, strict=True):
+        shared = basis, lottery, n_each
+        own = runner.map(Sample.thinned, list(samples.values()), *shared, description="Matching", unit="contrast")
+        kept.append(dict(zip(samples, own, strict=True)))
+    rows = np.unique(np.concatenate([sample.rows for samples in kept for sample in samples.values()]))
+    return rows, [{name: sample.among(rows) for name, sample in samples.items()} for samples in kept]
 
 
-def _test(sample: Sample, members: sparse.csc_array, basis: np.ndarray, place: np.ndarray) -> pd.DataFrame:
-    own, basis = members[:, sample.rows].tocsr(), basis[sample.rows]
+def _test(
+    sample: Sample, members: sparse.csc_array, traits: np.ndarray, basis: np.ndarray, place: np.ndarray
+) -> pd.DataFrame:
+    own, basis = members[:, sample.rows].tocsr(), np.hstack([basis[sample.rows], sample.leaves(traits[sample.rows])])
     shared = sample.called, sample.chances(basis), basis, place[sample.rows]
     blocks = (own[first : first + SETS_AT_ONCE].astype(float) for first in range(0, own.shape[0], SETS_AT_ONCE))
     return pd.concat([pd.DataFrame(score_sets(block, *shared)) for block in blocks], ignore_index=True)

@@ -25,7 +25,7 @@ class Sets(Protocol):
     """Sets of one kind. `admit` is called first, then `describe`, and then `members` for some of the same places."""
 
     n_controls: ClassVar[int]
-    """The controls to aim at in all, which is fewer where each costs more."""
+    """The controls to aim at in each background, which is fewer where each costs more."""
 
     @property
     def names(self) -> list[str]:
@@ -58,7 +58,7 @@ def _located(candidates: Candidates) -> np.ndarray:
 class RegionSets:
     """Regions with a categorical ``name``. A set holds the candidates that share a base with it."""
 
-    n_controls: ClassVar[int] = 100_000
+    n_controls: ClassVar[int] = 25_000
     regions: pd.DataFrame
 
     @property
@@ -83,7 +83,7 @@ class RegionSets:
 class GeneSets:
     """Rows of a categorical ``source`` and a ``target``. A set holds the candidates of its genes."""
 
-    n_controls: ClassVar[int] = 100_000
+    n_controls: ClassVar[int] = 25_000
     table: pd.DataFrame
     genes: Genes
 
@@ -134,7 +134,7 @@ class GeneSets:
 class MotifSets:
     """A motif's set holds the candidates in which it has a hit."""
 
-    n_controls: ClassVar[int] = 15_000
+    n_controls: ClassVar[int] = 10_000
     motifs: list[Motif]
     sequences_of: Callable[[pd.DataFrame], Sequences]
     pvalue: float

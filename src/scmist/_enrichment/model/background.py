@@ -11,15 +11,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.interpolate import BSpline
 from scipy.special import expit, logit
+from sklearn.tree import DecisionTreeClassifier
 
-N_INTERVALS = 10
+N_INTERVALS = 5
 """Of each trait's cubic spline."""
 INTERCEPT_SD, LINEAR_SD, SPLINE_SD, PRODUCT_SD = 30.0, 3.0, 3.0, 0.5
 """The priors of the coefficients, in logits. Narrower ones leave sets looking enriched that share a range of
 levels with the calls. Wider ones explain a handful of calls away."""
 MAX_STEPS = 50
 PILOT_CONTROLS = 20_000
-"""Enough for a fit that only decides which controls to keep."""
+"""Enough for a fit that only decides which controls to keep, or where to cut."""
+MAX_LEAVES, CALLS_PER_LEAF, MIN_LEAF_SIZE = 32, 5, 20
 
 
 def trait_basis(traits: np.ndarray, called: np.ndarray) -> np.ndarray:
@@ -55,6 +57,27 @@ class Sample:
         """Return the fitted chances of being called, given the sample's rows of the `basis`."""
         return expit(self.offset + basis @ self._coefficients(basis))
 
+    def leaves(self, traits: np.ndarray) -> np.ndarray:
+        """Return more columns of the basis: the leaves of a tree that tells calls from controls by their `traits`.
+
+        Splines blur an edge that several traits make together, as those of islands do, and a set with the same edge
+        would look enriched. Leaves as terms of a regression are the rules of Friedman and Popescu (2008).
+        """
+        some, pilot = self._pilot()
+        n_leaves = int(np.clip(self.called.sum() // CALLS_PER_LEAF, 2, MAX_LEAVES))
+        tree = DecisionTreeClassifier(
+            criterion="entropy", max_leaf_nodes=n_leaves, min_samples_leaf=MIN_LEAF_SIZE, random_state=0
+        )
+        tree.fit(traits[some], pilot.called, np.where(pilot.called, 1, np.exp(pilot.offset)))
+        leaf = tree.apply(traits)
+        return SPLINE_SD * (leaf[:, None] == np.unique(leaf))
+
+    def _pilot(self) -> tuple[np.ndarray, Sample]:
+        """Choose the calls and an even share of the controls, and return them as a sample too."""
+        step = max(np.count_nonzero(~self.called) // max(PILOT_CONTROLS, 2 * self.called.sum()), 1)
+        some = self.called | (np.cumsum(~self.called) % step == 0)
+        return some, replace(self, offset=self.offset + np.log(step)).only(some)
+
     def _coefficients(self, basis: np.ndarray) -> np.ndarray:
         """Find the posterior mode by Newton's method."""
         beta = np.zeros(basis.shape[1])
@@ -83,9 +106,7 @@ class Sample:
         """
         if np.count_nonzero(~self.called) <= n_each * self.called.sum():
             return self
-        step = max(np.count_nonzero(~self.called) // max(PILOT_CONTROLS, 2 * self.called.sum()), 1)
-        some = self.called | (np.cumsum(~self.called) % step == 0)
-        pilot = replace(self, offset=self.offset + np.log(step)).only(some)
+        _, pilot = self._pilot()
         logits = self.offset + (basis @ pilot._coefficients(basis[pilot.rows]))[self.rows]
         log_share = np.minimum(np.log(n_each) + logits, 0)
         kept = self.called | (lottery[self.rows] < np.exp(log_share - self.offset))
