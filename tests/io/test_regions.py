@@ -135,7 +135,8 @@ def test_gff3_gives_genes_and_exons(attributes, tmp_path):
     genes = read_text(f"##gff-version 3\n{text}##FASTA\n>1\nACGT\n", tmp_path)
     assert genes[["start", "end", "strand"]].T.to_dict("list") == {"AAA": [100, 500, "-"], "BBB": [700, 800, "+"]}
     assert genes.loc["AAA", "gene_symbol"] == "A,1"
-    assert read_genes_and_exons(tmp_path / "regions.txt")[1].to_numpy().tolist() == [["1", 101, 200, "-"]]
+    exons = read_genes_and_exons(tmp_path / "regions.txt")[1]
+    assert exons.drop_duplicates().to_numpy().tolist() == [["1", 101, 200, "-"]]
 
 
 def test_row_names_that_are_ids_are_kept(tmp_path):

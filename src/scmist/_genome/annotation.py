@@ -135,6 +135,7 @@ def _closest(regions: Locations, features: pd.DataFrame, anchor: np.ndarray) -> 
     for c, rows in shared_chromosomes(list(regions.chrom.categories), features):
         if c in members:
             own, rows = members[c], rows[np.argsort(start[rows], kind="stable")]
+            own = own[np.argsort(last[own])]  # Searches in order stay in the processor's cache.
             reach = np.maximum.accumulate(end[rows])
             after = np.searchsorted(start[rows], last[own], side="right")
             best, gap[own] = _search(regions.start[own], last[own], after, start[rows], end[rows], reach, anchor[rows])

@@ -35,55 +35,73 @@ def read_genes(path: Path) -> pd.DataFrame:
 
     A gene without a row of its own spans its transcripts and exons.
     """
-    return _genes(_read_pieces(path, with_exons=False), path)
+    return _genes(_read_rows(path), path)
 
 
 def read_genes_and_exons(path: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Return the result of `read_genes`, and ``chrom``, ``start``, ``end`` and ``strand`` of each distinct exon."""
-    pieces = _read_pieces(path, with_exons=True)
-    exons = pieces.filter("is_exon").sort("line").select("chrom", "start", "end", "strand").unique(maintain_order=True)
-    return _genes(pieces, path), pd.DataFrame({name: exons[name].to_numpy() for name in exons.columns})
+    """Return the result of `read_genes`, and ``chrom``, ``start``, ``end`` and ``strand`` of each exon."""
+    rows = _read_rows(path)
+    exons = rows.select("chrom", "start", "end", "strand").filter(rows["is_exon"])
+    columns = {name: _categories(own) if name in _GENE else own.to_numpy() for name, own in exons.to_dict().items()}
+    return _genes(rows, path), pd.DataFrame(columns, copy=False)
 
 
-def _read_pieces(path: Path, *, with_exons: bool) -> pl.DataFrame:
-    """Return the rows of genes and perhaps of exons, and the span of all other rows that lie close in a transcript."""
+def _categories(column: pl.Series) -> pd.Categorical:
+    labels = column.unique(maintain_order=True)
+    return pd.Categorical.from_codes(column.cast(pl.Enum(labels)).to_physical().to_numpy(), labels.to_list())
+
+
+def _scan_rows(path: Path) -> pl.LazyFrame:
     fields = pl.col("text").str.splitn("\t", len(_FIELDS)).struct.rename_fields(list(_FIELDS))
     # GFF3 may end in the genome's sequence.
     lines = scan_lines(path).filter(~pl.col("text").str.contains(r"^(>|[A-Za-z*]+\s*$)"))
     rows = lines.select("line", fields.alias("fields")).unnest("fields")
     rows = rows.with_columns(pl.col("chrom", "kind", "start", "end", "strand").str.strip_chars(' "'))
     is_gene = pl.col("kind").str.contains("(?i)^(pseudo|.*_)?gene$")
-    own_id = pl.when(is_gene).then(_attribute("ID").str.replace("^gene[-:]", ""))
-    rows = rows.with_columns(
-        pl.col("start", "end").cast(pl.Int64, strict=False),
-        name=pl.coalesce(_attribute("gene_id"), own_id),
-        transcript=_attribute("transcript_id"),
-        **{name: _attribute(keys) for name, keys in _LABELS.items()},
-        is_gene=is_gene,
-        is_exon=(pl.col("kind") == "exon") & with_exons,
+    return rows.with_columns(pl.col("start", "end").cast(pl.Int64, strict=False), is_gene=is_gene)
+
+
+def _name() -> pl.Expr:
+    own_id = _attribute("ID", pl.when("is_gene").then("attributes")).str.replace("^gene[-:]", "")
+    return pl.coalesce(_attribute("gene_id"), own_id)
+
+
+def _read_rows(path: Path) -> pl.DataFrame:
+    """Return the place of every row, a number for its `gene`, and the text of the rows of genes alone."""
+    rows = _scan_rows(path).with_columns(name=_name())
+    query = rows.select(
+        pl.col("line", "chrom", "start", "end", "strand", "is_gene"),
+        is_exon=pl.col("kind") == "exon",
+        broken=pl.any_horizontal(pl.col("start", "end", "attributes").is_null()) | (pl.col("start") > pl.col("end")),
+        gene=pl.when(pl.col("name").is_not_null()).then(pl.struct("name", "chrom").hash()),
+        attributes=pl.concat_str(pl.when("is_gene").then("attributes"), pl.lit(";")),  # A copy, not a view of the file.
     )
-    piece = pl.when(pl.col("is_gene") | pl.col("is_exon")).then("line").otherwise(pl.col("start") // MAX_INTRON)
-    broken = pl.any_horizontal(pl.col("start", "end", "attributes").is_null()) | (pl.col("start") > pl.col("end"))
-    spans = rows.group_by(*_GENE, "transcript", "is_gene", "is_exon", piece=piece)
-    pieces = collect(spans.agg(*_SPAN, broken=pl.when(broken).then("line").min()), path)
-    if line := pieces.select(pl.col("broken").min()).item():
-        raise ValueError(f"{path}, line {line} is not a GTF row: nine tab-separated fields, with start <= end.")
-    return pieces
+    found = collect(query, path)
+    if line := found["line"].filter(found["broken"]).min():
+        raise ValueError(f"{path}, line {line!s} is not a GTF row: nine tab-separated fields, with start <= end.")
+    return found
 
 
-def _genes(pieces: pl.DataFrame, path: Path) -> pd.DataFrame:
-    if pieces["name"].is_null().all():
+def _genes(rows: pl.DataFrame, path: Path) -> pd.DataFrame:
+    if rows["gene"].is_null().all():
         raise ValueError(f"{path} has no gene_id attribute, and no gene with an ID. Pass the regions as BED.")
-    if line := pieces.filter("is_gene", pl.col("name").is_null())["line"].min():
+    own, labels = rows.filter("is_gene"), {name: _attribute(keys) for name, keys in _LABELS.items()}
+    if line := own.filter(pl.col("gene").is_null())["line"].min():
         raise ValueError(f"{path}, line {line!s} is a gene without a gene_id. Add one, or delete the row.")
-    pieces = pieces.drop_nulls("name")
-    parts = pieces.filter(~pl.col("is_gene").any().over("name", "chrom"))
-    transcripts = _joined(parts, [*_GENE, "transcript"], MAX_INTRON)
-    stated = _joined(pieces.filter("is_gene"), _GENE, 0)
-    genes = pl.concat([stated, _joined(transcripts, _GENE, MAX_TRANSCRIPT_GAP)]).sort("line")
-    table = pd.DataFrame(genes.to_dict(as_series=False)).set_index("line").dropna(axis=1, how="all")
+    own = own.with_columns(name=_name(), **labels)
+    genes = _joined(own, _GENE, 0)
+    # The attributes of other rows are slow to read, and matter only to genes without a row.
+    if len(lines := rows.select("line", "gene").drop_nulls().join(own.select("gene"), "gene", how="anti")["line"]):
+        parts = _scan_rows(path).join(lines.to_frame().lazy(), "line", how="semi")
+        parts = parts.with_columns(name=_attribute("gene_id"), transcript=_attribute("transcript_id"), **labels)
+        pieces = collect(parts.group_by(*_GENE, "transcript", piece=pl.col("start") // MAX_INTRON).agg(_SPAN), path)
+        transcripts = _joined(pieces, [*_GENE, "transcript"], MAX_INTRON)
+        genes = pl.concat([genes, _joined(transcripts, _GENE, MAX_TRANSCRIPT_GAP)])
+    genes = genes.sort("line")
+    table = pd.DataFrame({each.name: each.to_numpy() for each in genes if each.count()}).set_index("line")
     for name in table.columns.intersection(["name", "gene_symbol"]):
-        table[name] = table[name].map(unquote, na_action="ignore")
+        quoted = genes[name].str.contains("%", literal=True).fill_null(False).to_numpy()
+        table.loc[quoted, name] = table.loc[quoted, name].map(unquote)
     return table
 
 
@@ -97,6 +115,7 @@ def _joined(spans: pl.DataFrame, keys: list[str], max_gap: int) -> pl.DataFrame:
     return spans.group_by(*keys, "copy").agg(_SPAN).drop("copy")
 
 
-def _attribute(keys: str) -> pl.Expr:
+def _attribute(keys: str, text: pl.Expr | None = None) -> pl.Expr:
     # Quotes come doubled where a spreadsheet or pandas has saved the file.
-    return pl.col("attributes").str.extract(rf'(?:^|;)[\s"]*(?:{keys})[\s=]+"*([^";\r]+)')
+    text = pl.col("attributes") if text is None else text
+    return text.str.extract(rf'(?:^|;)[\s"]*(?:{keys})[\s=]+"*([^";\r]+)')

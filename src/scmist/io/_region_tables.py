@@ -132,6 +132,9 @@ def _read_plain_bed(path: Path) -> pd.DataFrame | None:
         labels = rows[str(i)].unique(maintain_order=True)
         if labels.str.contains(r'^\s|\s$|"').any():
             return None
+        if i > 0 and 2 * len(labels) > len(rows):  # Categories of ids would cost more than all the rest.
+            columns[i] = rows[str(i)].to_numpy()
+            continue
         codes = rows[str(i)].cast(pl.Enum(labels)).to_physical().to_numpy()
         columns[i] = pd.Categorical.from_codes(codes, labels.to_list())
     names = pd.Series(columns[0].categories)
@@ -262,8 +265,11 @@ def _bed_columns(table: pd.DataFrame) -> pd.DataFrame:
     """Name the columns of BED, of a bedGraph, or of scNMT's variant with the strand fourth and the id fifth."""
 
     def holds_strands(i: int) -> bool:
-        values = set(table.iloc[:, i].unique()) if i < table.shape[1] else set()
-        return bool(values & {"+", "-", "*"}) and values <= {"+", "-", "*", ".", ""}
+        strands, blanks = {"+", "-", "*"}, {".", ""}
+        if i >= table.shape[1] or not set(table.iloc[:1, i]) <= strands | blanks:
+            return False
+        values = set(table.iloc[:, i].unique()) - blanks
+        return bool(values) and values <= strands
 
     _refuse_row_numbers(table)
     positions = {"strand": 3, "name": 4} if holds_strands(3) else {"name": 3, "strand": 5 if holds_strands(5) else None}
