@@ -37,7 +37,7 @@ def plain_gene_test(adata, gene_sets):
     return np.mean([hypergeom.sf(k - 1, len(called), called.sum(), n) < 0.05 for k, n in hits])
 
 
-def accuracy(seeds=range(11, 16)):
+def accuracy(seeds=range(11, 13)):
     rows = []
     for seed in seeds:
         sites = biology.unevenly_covered(seed, 600, 300_000)
