@@ -395,3 +395,20 @@ def test_donors_that_hardly_overlap_in_time_are_reversed_too():
     sites.obs["donor"] = pd.qcut(sites.obs["pseudotime"], 5, labels=False).astype("category")
     scan(sites, "pseudotime", sample_key="donor")
     assert min(sites.uns["scan_record"]["n_reversals"]) > 0
+
+
+def test_donors_own_steps_rank_alike_in_the_real_design_and_in_a_reversal(monkeypatch):
+    """Two donors step the same way in half of the regions, and opposite ways in the rest."""
+    sites, ranked, against_null = simulate_genome(400, 4000, effect=(0, 0), coverage=0.3), [], run.against_null
+    monkeypatch.setattr(run, "against_null", lambda *given: ranked.append(given[:2]) or against_null(*given))
+    time, donor, site = sites.obs["pseudotime"].to_numpy()[:, None], np.arange(400) % 2, np.arange(4000)
+    is_high = (time > np.median(time)) ^ np.outer(donor, site // 200 % 2).astype(bool)
+    methylated, total = (sites.layers[name].toarray() for name in ("methylated", "total"))
+    sites.layers["methylated"] = sparse.csr_matrix(np.where(site % 200 < 20, total * is_high, methylated))
+    sites.obs["donor"] = pd.Categorical(donor)
+    for seed in range(6):
+        order = np.random.default_rng(seed).permutation(400)[:300]
+        ranked.clear()
+        scan(sites[order].copy(), "pseudotime", sample_key="donor")
+        real, reversal = (np.sort(scores)[-8:].mean() - ranked[0][1].max() for scores in ranked[1])
+        assert real == pytest.approx(reversal, rel=0.05)

@@ -154,7 +154,7 @@ def _test(found: np.ndarray, contrast: Contrast) -> tuple[np.ndarray, np.ndarray
     qvalue = against_null(won["score"], by_chance, contrast.n_shuffles)[1]
     if contrast.n_reversals:
         best = by_chance.max(initial=0)
-        own, null = (np.where(x["score"] > best, best + np.abs(x["difference"]), x["score"]) for x in (won, reversals))
+        own, null = (np.where(x["score"] > best, best + x["size"], x["score"]) for x in (won, reversals))
         qvalue = np.maximum(qvalue, against_null(own, null.repeat(reversals["count"]), contrast.n_reversals)[1])
     qvalue = pd.Series(qvalue, won["first"]).reindex(real["first"], fill_value=1.0).to_numpy()
     return real, against_null(real["score"], by_chance, contrast.n_shuffles)[0], qvalue

@@ -17,12 +17,13 @@ from .windows import Regressors, Windows, by_window, sum_by_cell, window_of
 FOUND = np.dtype(
     [
         *((name, np.int32) for name in ("contrast", "design", "first", "stop", "n_sites", "n_cells", "count")),
-        *((name, np.float32) for name in ("score", "level", "difference")),
+        *((name, np.float32) for name in ("score", "level", "difference", "size")),
     ]
 )
 """A window that has more evidence for it than against, in the real design 0 or in a null one.
 
-It stands for `count` windows of the null.
+It stands for `count` windows of the null. `size` is the standard deviation of the fitted change over the cells. It
+means the same in every design, whereas `difference` holds for the real one alone.
 """
 BATCH_ENTRIES = 2**21
 MARGIN = 1.5
@@ -106,6 +107,7 @@ def _judge(
     else:
         rows["score"], coefficients = bayes_factors(windows, Regressors(nuisance, terms.copy(), designs), donor)
         rows["difference"] = _change(coefficients @ contrast.stages.T)
+        rows["size"] = np.sqrt(coefficients**2 @ contrast.spread)
     return rows
 
 
