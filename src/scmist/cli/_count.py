@@ -7,8 +7,6 @@ from typing import Any
 
 import click
 
-import scmist
-
 from .. import io
 from .._core.log import logger
 from ._options import Command, call
@@ -104,6 +102,7 @@ def concat(stores: tuple[Path, ...], output: str, overwrite: bool, **options: An
     A .zarr is written as the plates are read, for more calls than memory holds. If names of cells repeat, each gets
     its plate's name before its own.
     """
+    from .._concat.run import concat as joined
     from .._core.stores import sign
 
     names = [store.resolve().stem for store in stores]
@@ -112,7 +111,7 @@ def concat(stores: tuple[Path, ...], output: str, overwrite: bool, **options: An
     suffix = store_suffix(output, ".zarr" if stores[0].is_dir() else stores[0].suffix)
     outputs = Outputs("concat", output_prefix(output, "joined"), {suffix: ()}, list(stores), overwrite)
 
-    join = partial(call, scmist.concat, options, dict(zip(names, stores, strict=True)))
+    join = partial(call, joined, options, dict(zip(names, stores, strict=True)))
 
     def stream(draft: Path) -> None:
         join(store=draft)

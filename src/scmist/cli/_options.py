@@ -4,13 +4,12 @@ import inspect
 import re
 from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
+from importlib import import_module
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 import click
-
-import scmist
 
 from .._core.docs import SHARED
 
@@ -42,7 +41,7 @@ class Command(click.Command):
         """All options. They are made late, since loading every function would slow each command down."""
         taken = {*NOT_OPTIONS, *self.without, *(own.name for own in self.own)}
         derived: dict[str, click.Parameter] = {}
-        for function in (attrgetter(name)(scmist) for name in self.functions):
+        for function in (attrgetter(name)(import_module("..", __package__)) for name in self.functions):
             texts = _texts(function) | TEXTS
             for name, parameter in inspect.signature(function).parameters.items():
                 if name not in taken:
