@@ -35,6 +35,13 @@ def test_specific_markers_are_found_beyond_plates_and_each_type_s_level(fitted):
     assert (absolute.query("is_null")["pvalue"] < 0.05).mean() > 0.4
 
 
+def test_shuffled_labels_give_no_markers(fitted):
+    table = tl.null_check(fitted, n_shuffles=2)
+    assert (table["n_tested"] > 0.95 * 4 * 1200).all()
+    assert table["false_positive_rate"].between(0.02, 0.07).all()
+    assert table["n_calls"].sum() <= 1
+
+
 def test_single_calls_in_two_equal_groups_give_pearsons_test():
     rng, group = np.random.default_rng(0), np.arange(4000) % 2
     calls = rng.binomial(1, 0.4 + np.outer(group, np.linspace(0, 0.06, 10)))

@@ -15,6 +15,7 @@ from .._core.log import logger
 from .._core.results import find_result, read_record
 from .._core.runner import Runner
 from .._dmcfb.run import DmcfbAgain, DmrsAgain
+from .._markers.again import MarkersAgain
 from .._mist.run import MistAgain
 from .._scan.run import ScanAgain
 from ._shuffles import Shuffles
@@ -25,7 +26,13 @@ if TYPE_CHECKING:
 MAX_SHUFFLES = 1000
 FEW_SHUFFLES = 20
 """With fewer, even an exact test by shuffles could not reach a p-value of 0.05."""
-_AGAIN: dict[str, Any] = {"mist": MistAgain, "dmcfb": DmcfbAgain, "scan": ScanAgain, "dmrs": DmrsAgain}
+_AGAIN: dict[str, Any] = {
+    "mist": MistAgain,
+    "dmcfb": DmcfbAgain,
+    "scan": ScanAgain,
+    "dmrs": DmrsAgain,
+    "markers": MarkersAgain,
+}
 
 
 @shared_arguments
@@ -52,7 +59,7 @@ def null_check(
     Parameters
     ----------
     adata
-        Data with a result of :func:`mist`, :func:`scan`, :func:`dmcfb` or :func:`dmrs`.
+        Data with a result of :func:`mist`, :func:`scan`, :func:`markers`, :func:`dmcfb` or :func:`dmrs`.
     key
         The result's `key_added`. See :doc:`/results` for the default.
     shuffle
@@ -70,7 +77,7 @@ def null_check(
     -------
     A row for each shuffle, with ``n_tested``; ``false_positive_rate``, the share of p-values below `alpha`, which
     should average about `alpha`; and ``n_calls``, the number of q-values below it, which should mostly be 0. For a
-    search, the tests are its candidate regions.
+    search, the tests are its candidate regions, and for markers each group's at each feature.
 
     ``attrs["n_distinct"]`` is the number of distinct shuffles that exist. If that is below `n_shuffles`, each is run
     once. Two samples against two have only 2, which say little.
