@@ -99,6 +99,37 @@ def test_copies_are_traced_through_files_subsets_and_new_names(ordered, tmp_path
         assert {key for key in each.obs if not origin_of(each, each.obs[key])} == {"true_time", "plate", "late"}
 
 
+@pytest.mark.parametrize(
+    "change", [lambda t: t.rank(), lambda t: 6.5 - 2 * t, np.sqrt, lambda t: pd.qcut(t, 4, labels=False)]
+)
+def test_a_pseudotime_that_is_changed_in_place_is_traced(noise, change):
+    adata = noise.copy()
+    adata.obs[DPT] = change(adata.obs[DPT])
+    assert origin_of(adata, adata.obs[DPT])
+    assert not origin_of(adata, adata.obs["true_time"].rank().astype(int))
+
+
+@pytest.mark.parametrize("key", ["X_harmony", "X_joint", "X_pca"])
+def test_a_graph_on_a_corrected_joined_or_cut_embedding_is_traced(noise, key):
+    adata, scores = noise.copy(), pd.DataFrame(noise.obsm["X_pca"])
+    adata.obsm[key] = {
+        "X_harmony": (scores - scores.groupby(np.arange(1000) % 8).transform("mean")).to_numpy(),
+        "X_joint": np.hstack([np.random.default_rng(0).permutation(scores), scores]),
+        "X_pca": scores.to_numpy()[:, :5],
+    }[key]
+    sc.pp.neighbors(adata, use_rep=key, **QUICK)
+    sc.tl.leiden(adata, flavor="igraph", n_iterations=1)
+    assert origin_of(adata, adata.obs["leiden"])
+
+
+def test_counting_regions_keeps_what_was_inferred(noise):
+    bins = noise.copy()
+    bins.var = bins.var.assign(start=1000 * np.arange(300), end=1000 * np.arange(1, 301))
+    counted = pp.count_regions(bins, bins.var[["chrom", "start", "end"]])
+    assert origin_of(counted, counted.obs[DPT])
+    assert (get.marker_table(tl.markers(counted, "leiden", copy=True))["qvalue"] < 0.05).sum() == 0
+
+
 def test_what_came_from_rna_is_tested_as_it_is(ordered):
     adata, rng = ordered.copy(), np.random.default_rng(0)
     adata.obsm["X_rna"] = rng.normal(adata.obs[["true_time"]], 0.1, (400, 5))

@@ -54,7 +54,10 @@ def held_out(
     rows, every_cell = _rows_in(embedded, met, observations.rows), np.arange(embedded.n_obs)
     record = {} if origin.embedding is None else origin.embedding.record
     params, runner = record.get("params", {}), replace(runner, client=None)
-    layers = {name: params[name] for name in layers if name in params} or (layers if embedded is met else {})
+    if origin.embedding is not None and origin.embedding.loadings in embedded.varm:
+        layers = {name: params[name] for name in layers}
+    elif embedded is not met:
+        layers = {}
 
     with open_source(embedded, every_cell, runner, **layers, allow_levels=True, scratch=scratch) as source:
         candidates = _candidates(embedded, origin.embedding, names)
@@ -105,12 +108,14 @@ def _rows_in(embedded: AnnData, met: AnnData, rows: np.ndarray) -> np.ndarray:
 
 def _candidates(embedded: AnnData, embedding: StoredEmbedding | None, names: str) -> np.ndarray:
     """Return the features that the embedding used and that are still there or, if that is not known, all."""
-    if embedding is None or embedding.loadings not in embedded.varm:
-        return np.arange(embedded.n_vars)
-    columns = np.flatnonzero(np.asarray(embedded.varm[embedding.loadings]).any(axis=1))
+    columns = np.arange(embedded.n_vars)
+    if embedding is None:
+        return columns
+    if embedding.loadings in embedded.varm:
+        columns = columns[np.asarray(embedded.varm[embedding.loadings]).any(axis=1)]
     n_used = embedding.record["params"]["n_features"]
-    left = f"{names} came from an embedding of {n_used:,} features, of which the object still holds {len(columns):,}."
-    mend = "Pass the whole object as inferred_from, or test it with mask_var."
+    left = f"{names} came from an embedding of {n_used:,} features, and this object has {len(columns):,} for it."
+    mend = "Pass the object that was embedded as inferred_from, or test it with mask_var."
     if len(columns) == 0:
         raise ValueError(f"{left} {mend} If these features lie on other chromosomes, pass inferred_from=False.")
     if len(columns) < n_used / 2:

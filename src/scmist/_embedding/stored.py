@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 from scipy import sparse
+from scipy.stats import zscore
 
 from .._core.access import column_of, in_memory
 from .._core.log import logger
@@ -22,6 +23,10 @@ MIN_ASSORTATIVITY = 0.2
 """Labels that agree less along a graph's edges, beyond chance, are no clusters of it."""
 ROUNDING = 1e-4
 """The relative error within which single precision keeps a pseudotime."""
+STATIONARY = 0.9994
+"""scanpy's DPT gives a weight of 1 to a diffusion component with such an eigenvalue."""
+MIN_CORRELATION = 0.8
+"""A representation that repeats most components so closely, those of noise among them, was made from them."""
 
 
 @dataclass(frozen=True)
@@ -40,12 +45,20 @@ def embeddings_of(adata: AnnData) -> list[StoredEmbedding]:
         StoredEmbedding(*(("X_pca", "PCs") if key == "pca" else (key, key)), plain(adata.uns[key]))
         for key in sorted(_with_param(adata, "overdispersion"), key=lambda key: key != "pca")
     ]
-    # Scores of another width have been put in their place.
+    # Wider scores have been put in their place. Narrower ones may be the first few.
     return [
         each
         for each in found
-        if each.scores not in adata.obsm or adata.obsm[each.scores].shape[1] == len(each.record["variance"])
+        if each.scores not in adata.obsm or adata.obsm[each.scores].shape[1] <= len(each.record["variance"])
     ]
+
+
+def records_behind(adata: AnnData) -> list[str]:
+    """Return the keys of `uns` that `origin_of` goes by, for an object that is to know where its columns came from."""
+    if not embeddings_of(adata):
+        return []
+    keys = [key for name in ("overdispersion", "n_neighbors", "resolution") for key in _with_param(adata, name)]
+    return keys + [key for key in ("iroot", "diffmap_evals") if key in adata.uns]
 
 
 def origin_of(adata: AnnData, values: pd.Series) -> StoredEmbedding | None:
@@ -64,7 +77,8 @@ def origin_of(adata: AnnData, values: pd.Series) -> StoredEmbedding | None:
         times = [values, *_as_named(adata, DPT, _is_time)]
         orders = [time.to_numpy(float, na_value=np.nan) for time in times if _is_dpt(time, diffmap)]
         origin = _behind_graph(adata, embeddings, diffmap[:, 1:3])[0]
-        if any(_follows_order(values, order) for order in [*orders, *(diffmap.T if is_time else ())]):
+        orders += [*_dpts(adata, values, diffmap), *(diffmap.T if is_time else ())]
+        if any(_follows_order(values, order) for order in orders):
             return origin
         if values.name == DPT and origin is not None:
             logger.warning(
@@ -118,15 +132,30 @@ def _is_dpt(time: pd.Series, diffmap: np.ndarray) -> bool:
     return bool(np.std(squares - design @ np.linalg.lstsq(design, squares)[0]) < ROUNDING * squares.std())
 
 
+def _dpts(adata: AnnData, values: pd.Series, diffmap: np.ndarray) -> list[np.ndarray]:
+    """Return each DPT that may have been overwritten by the values: from each likely root, with each `n_dcs`."""
+    eigenvalues = np.asarray(adata.uns.get("diffmap_evals", []), dtype=float)
+    if len(eigenvalues) != diffmap.shape[1] or values.isna().all():
+        return []
+    roots = {int(plain(adata.uns.get("iroot", 0))) % len(values)}
+    if _is_time(values):
+        roots |= {values.argmin(), values.argmax()}
+    weights = np.divide(eigenvalues, 1 - eigenvalues, out=np.ones(len(eigenvalues)), where=eigenvalues < STATIONARY)
+    squares = [np.cumsum((weights * (diffmap - diffmap[root])) ** 2, axis=1)[:, 1:] for root in roots]
+    return list(np.sqrt(np.hstack(squares)).T)
+
+
 def _follows_order(values: pd.Series, order: np.ndarray) -> bool:
     """Return whether numbers only rise or only fall along an order, or labels are stretches of it."""
     known = values.notna().to_numpy() & np.isfinite(order)
-    along = values[known].iloc[np.argsort(order[known], kind="stable")]
-    if along.nunique() < 2:
+    codes, labels = values[known].factorize(sort=pd.api.types.is_numeric_dtype(values))
+    if len(labels) < 2:
         return False
-    if pd.api.types.is_float_dtype(along):
-        return along.is_monotonic_increasing or along.is_monotonic_decreasing
-    return pd.Series(along.factorize()[0]).is_monotonic_increasing
+    ranges = pd.Series(order[known], dtype=float).groupby(codes).agg(["min", "max"])
+    if not (pd.api.types.is_float_dtype(values) or _is_time(values)):
+        ranges = ranges.sort_values(["min", "max"])
+    (low, high), slack = ranges.to_numpy().T, ROUNDING * order[known].std()
+    return any((np.maximum.accumulate(high[::way])[:-1] < low[::way][1:] + slack).all() for way in (1, -1))
 
 
 def _is_coarser(values: pd.Series, clusters: pd.Series) -> bool:
@@ -149,7 +178,17 @@ def _behind_graph(
     used = graphs[int(np.argmax(fits))]["params"].get("use_rep", "X_pca")
     # As in "X_pca_harmony", and in a graph that is built again on the diffusion map.
     own = [each for each in embeddings if ("X_pca" if used == DIFFMAP else used).startswith(each.scores)]
+    own = own or [each for each in embeddings if _repeats(adata, used, each.scores)]
     return max(own, key=lambda each: len(each.scores), default=None), max(fits)
+
+
+def _repeats(adata: AnnData, key: str, scores: str) -> bool:
+    """Return whether an entry of `obsm` holds the scores, even if corrected, scaled, cut or joined to others."""
+    if key not in adata.obsm or scores not in adata.obsm or sparse.issparse(adata.obsm[key]):
+        return False
+    other, own = (zscore(np.asarray(adata.obsm[each], dtype=float)) for each in (key, scores))
+    correlations = np.nan_to_num(own[:, : other.shape[1]].T @ other / len(own))
+    return bool(np.median(np.abs(correlations).max(axis=1)) > MIN_CORRELATION)
 
 
 def _assortativity(graph: Any, columns: np.ndarray) -> float:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from copy import copy
 from os import PathLike
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -20,6 +20,7 @@ from .._core.files import StrPath
 from .._core.log import logger
 from .._core.results import result_names
 from .._core.runner import Runner
+from .._embedding.stored import records_behind
 from .._genome.coordinates import merged, ranges
 from .._genome.sites import Sites, refuse_other_genome
 from .._genome.whole import FROM_SEARCH, LEVEL, sampled_level, with_origin
@@ -69,6 +70,7 @@ def count_regions(
     Returns
     -------
     A new AnnData in memory, with the same `obs` and `obsm`, and one feature for each region or set, in the order given.
+    The records of an embedding and of scanpy's work on it come along, so that tests still :doc:`hold it out </inferred>`.
 
     ``layers["methylated"]``, ``layers["total"]``
         The sums. They are sparse if there are more than 250 million entries.
@@ -111,7 +113,9 @@ def count_regions(
         counted.obs[LEVEL] = level
     counted.obsm = {name: _loaded(entry) for name, entry in met.obsm.items()}
     kept = [name for name in met.uns if name in (*PROVENANCE, FILTERS) or name.endswith("_colors")]
-    counted.uns = {name: _loaded(met.uns[name]) for name in kept}
+    if records := records_behind(met):
+        counted.obsp = {name: _loaded(entry) for name, entry in met.obsp.items()}
+    counted.uns = {name: _loaded(met.uns[name]) for name in kept + records}
     return counted
 
 
@@ -183,7 +187,9 @@ def _as_layer(sums: sparse.csr_array) -> Any:
 
 
 def _loaded(entry: Any) -> Any:
-    """Return a copy in memory of an array or a table that may be lazy."""
+    """Return a copy in memory of an array, a table or a record that may be lazy."""
     if hasattr(entry, "to_memory"):
         return entry.to_memory()
+    if isinstance(entry, Mapping):
+        return {name: _loaded(each) for name, each in entry.items()}
     return entry.compute() if hasattr(entry, "compute") else copy(entry)
