@@ -1,8 +1,9 @@
 """What is left of each level beyond its feature's mean, its cell's genome-wide level, and the covariates.
 
 Features follow the cells' level a little more or less than one for one, which would bring it back as a component. So
-those slopes are taken out too. A feature whose slope lies far from the others' keeps it: it changes along with the
-level, as where types differ in their level, and not because of it.
+those slopes are taken out too. They go with a feature's mean: unmethylated islands hardly follow at all. A feature
+whose slope lies far from those at its mean keeps the rest: it changes along with the level, as where types differ in
+their level, and not because of it.
 """
 
 from __future__ import annotations
@@ -20,6 +21,8 @@ from ..._stats.products import Products, uncentred
 USUAL_SDS, OWN_SD = np.geomspace(0.05, 0.4, 13), 0.5
 """The spreads of the two kinds of slope: those that are tried for the usual kind, and that of the other."""
 OWN_SHARES = np.geomspace(1e-4, 0.9, 12)
+MAX_BINS, BIN_FEATURES = 20, 100
+"""The trend of the slopes runs through at most so many bins of the features' means, of at least so many features."""
 EFFECT_SD = 10.0
 """Logits. It only keeps an effect finite where no cell shows it."""
 PRIOR_CELLS = 20
@@ -29,8 +32,26 @@ PRIOR_CELLS = 20
 Sweep = Callable[..., Iterator[Any]]
 
 
+class SlopeTrend(NamedTuple):
+    """The usual slope on the cells' level, less 1, at some means of features."""
+
+    means: np.ndarray
+    slopes: np.ndarray
+
+    @classmethod
+    def of(cls, mean: np.ndarray, slope: np.ndarray, error: np.ndarray) -> SlopeTrend:
+        """Return running medians, weighted by precision."""
+        bins = np.array_split(np.argsort(mean), np.clip(len(mean) // BIN_FEATURES, 1, MAX_BINS))
+        medians = [np.quantile(slope[own], 0.5, weights=1 / error[own], method="inverted_cdf") for own in bins]
+        return cls(np.array([np.median(mean[own]) for own in bins]), np.array(medians))
+
+    def __call__(self, mean: np.ndarray) -> np.ndarray:
+        """Return it at each mean."""
+        return np.interp(mean, self.means, self.slopes)
+
+
 class SlopePrior(NamedTuple):
-    """A mixture of two normal distributions for features' slopes on the cells' level, less 1."""
+    """A mixture of two normal distributions for features' slopes on the cells' level, less their trend."""
 
     usual_sd: float
     own_share: float
@@ -62,6 +83,7 @@ class Nuisance(NamedTuple):
     products: Products
     dispersion: float
     """The usual variance of an entry of weight 1, over m (1 − m)."""
+    trend: SlopeTrend
     prior: SlopePrior
 
     @classmethod
@@ -69,16 +91,20 @@ class Nuisance(NamedTuple):
         """Lay out the design, and estimate the prior in a `sweep` over `Levels`."""
         known = np.column_stack([np.ones(len(shift)), uncentred(covariates)])
         design = np.column_stack([known, shift - known @ np.linalg.lstsq(known, shift)[0]]).astype(np.float32)
-        nuisance = cls(shift, design, Products(design), dispersion, SlopePrior(OWN_SD, 0.5))
+        nuisance = cls(
+            shift, design, Products(design), dispersion, SlopeTrend(*np.zeros((2, 1))), SlopePrior(OWN_SD, 0.5)
+        )
         if not shift.any():
             return nuisance
-        slopes = np.hstack(list(sweep(lambda block: _Regression.of(block, nuisance).slopes)))
-        return nuisance._replace(prior=SlopePrior.of(*slopes))
+        mean, slope, error = np.hstack(list(sweep(lambda block: _Regression.of(block, nuisance).slopes)))
+        trend = SlopeTrend.of(mean, slope, error)
+        return nuisance._replace(trend=trend, prior=SlopePrior.of(slope - trend(mean), error))
 
 
 class _Regression(NamedTuple):
     """One step of a logistic regression of each feature on the design, from expit(feature + cell)."""
 
+    mean: np.ndarray
     weights: np.ndarray
     weighted: np.ndarray
     effects: np.ndarray
@@ -92,12 +118,12 @@ class _Regression(NamedTuple):
         identity, gradient = np.eye(nuisance.design.shape[1]), weighted @ nuisance.design
         sides = np.stack(np.broadcast_arrays(gradient, nuisance.dispersion * identity[-1]), axis=2)
         solved = np.linalg.solve(nuisance.products(weights) + identity / EFFECT_SD**2, sides)
-        return cls(weights, weighted, solved[..., 0], solved[..., 1])
+        return cls(fitted.mean(axis=1), weights, weighted, solved[..., 0], solved[..., 1])
 
     @property
     def slopes(self) -> np.ndarray:
-        """The slopes on the cells' level, and their variances."""
-        return np.array([self.effects[:, -1], self.covariance[:, -1]])
+        """The features' means, their slopes on the cells' level, and the variances of those."""
+        return np.array([self.mean, self.effects[:, -1], self.covariance[:, -1]])
 
 
 @dataclass(frozen=True)
@@ -119,7 +145,8 @@ class Residuals:
     def of(cls, features: slice, block: Levels, nuisance: Nuisance) -> Residuals:
         """Fit each feature, and scale it by its own noise."""
         fit = _Regression.of(block, nuisance)
-        slope, error = fit.slopes
+        mean, slope, error = fit.slopes
+        slope -= nuisance.trend(mean)
         kept = slope - nuisance.prior.usual_part(slope, error)
         effects = (fit.effects - fit.covariance * (kept / error)[:, None]).astype(np.float32)
         weighted = fit.weighted - fit.weights * (effects @ nuisance.design.T)
