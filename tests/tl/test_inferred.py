@@ -143,7 +143,7 @@ def test_what_came_from_rna_is_tested_as_it_is(ordered):
     assert get.info(fitted, modality="met").inferred == []
 
 
-def test_a_genotype_stays_as_it_is_and_fates_go_with_the_time(ordered):
+def test_a_genotype_stays_as_it_is_and_fates_go_with_the_time(ordered, caplog):
     adata, rng, few = ordered.copy(), np.random.default_rng(0), np.arange(400) < 60
     adata.obs["donor"] = pd.Categorical(np.arange(400) % 6)
     adata.obs["genotype"] = np.where(np.arange(400) % 2, "mutant", "control")
@@ -155,6 +155,8 @@ def test_a_genotype_stays_as_it_is_and_fates_go_with_the_time(ordered):
         fitted = tl.mist(adata, DPT, mask_var=few, **options, **ONLY_TESTS)
         assert get.info(fitted).inferred == inferred
         assert 0.35 < fitted.var["mist_pvalue"].mean() < 0.75
+    assert "hardly reproduce 'fates'" in caplog.text
+    assert f"hardly reproduce {DPT!r}" not in caplog.text
 
 
 def test_one_chromosome_is_refused_unless_others_are_tested(ordered):

@@ -13,7 +13,6 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 from scipy import sparse
-from scipy.stats import spearmanr
 from sklearn.metrics import cohen_kappa_score
 
 from .._core.access import Data, column_of, modality_of
@@ -169,15 +168,20 @@ def _from_neighbours(
 
 def _report(own: Observations, folds: list[Observations], inferred: dict[str, str]) -> None:
     logger.info("Each chromosome is tested against %s as the others give it.", listing(inferred.values()))
-    for field in inferred.keys() - {"fates"}:
+    for field in inferred:
         given, held = getattr(own, field), [getattr(fold, field) for fold in folds]
-        if field == "time":
-            agreement = np.mean([spearmanr(given, each)[0] if np.ptp(each) else 0 for each in held])
-        else:
-            agreement = np.mean([cohen_kappa_score(given.codes, each.codes) for each in held])
+        agreement = np.mean([_agreement(given, each) for each in held])
         if agreement < LOW_AGREEMENT:
             logger.warning(
                 "With a chromosome left out, the others hardly reproduce %r (agreement %.2f, of at most 1). It may "
-                "follow noise, and the tests will find little.",
-                *(inferred[field], agreement),
+                "follow noise, and the tests will find little. If it did not come from this methylation, pass "
+                "inferred_from={%r: False}.",
+                *(inferred[field], agreement, inferred[field]),
             )
+
+
+def _agreement(given: Any, held: Any) -> float:
+    """Return Cohen's κ of labels, or the rank correlation of times or, on average, of each lineage's fates."""
+    if isinstance(given, pd.Categorical):
+        return cohen_kappa_score(given.codes, held.codes)
+    return pd.DataFrame(given).rank().corrwith(pd.DataFrame(held).rank()).fillna(0).mean()

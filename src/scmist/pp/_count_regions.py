@@ -70,7 +70,7 @@ def count_regions(
     Returns
     -------
     A new AnnData in memory, with the same `obs` and `obsm`, and one feature for each region or set, in the order given.
-    The records of an embedding and of scanpy's work on it come along, so that tests still :doc:`hold it out </inferred>`.
+    The records of an embedding and of scanpy's work on it come along, for :doc:`held-out tests </inferred>`.
 
     ``layers["methylated"]``, ``layers["total"]``
         The sums. They are sparse if there are more than 250 million entries.
