@@ -73,11 +73,12 @@ def test_k_types_give_one_component_less_above_the_noise(simulate, n_signal, cap
 
 def test_islands_that_do_not_follow_the_level_do_not_bring_it_back():
     rng = np.random.default_rng(0)
-    level, is_island = rng.normal(0, 0.4, (500, 1)), np.arange(1200) % 4 == 0
+    level, is_island = rng.normal(0, 0.7, (500, 1)), np.arange(1200) % 4 == 0
     total = rng.poisson(3, (500, 1200))
     methylated = rng.binomial(total, expit(np.where(is_island, -3, rng.normal(1.2, 1, 1200) + level)))
     adata = pca(AnnData(shape=total.shape, layers={"methylated": methylated, "total": total}), 3, copy=True)
     assert abs(np.corrcoef(level[:, 0], adata.obsm["X_pca"][:, 0])[0, 1]) < 0.2
+    assert adata.uns["pca"]["n_signal"] == 0
 
 
 def test_a_covariate_takes_the_plates_out():

@@ -50,12 +50,15 @@ def usual_noise(
 
 
 def fitted_levels(block: Levels, shift: np.ndarray) -> np.ndarray:
-    """Return expit(feature + shift), with the logit at which each feature's cells have its mean."""
+    """Return expit(feature + shift), with the logit at which each feature's cells have its mean.
+
+    The shift is one row, or a row for each feature.
+    """
     methylated = np.einsum("fi,fi->f", block.weight, block.level) + PRIOR_CALLS
     mean = methylated / (block.weight.sum(axis=1) + 2 * PRIOR_CALLS)
     odds, cell_odds = mean / np.maximum(1 - mean, 1e-6), np.exp(shift, dtype=np.float32)
     for step in range(3):
-        fitted = np.outer(odds, cell_odds)
+        fitted = odds[:, None] * cell_odds
         fitted /= 1 + fitted
         if step < 2:
             weighted, prior = block.weight * fitted, 2 * PRIOR_CALLS * odds / (1 + odds)

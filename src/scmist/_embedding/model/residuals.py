@@ -102,7 +102,7 @@ class Nuisance(NamedTuple):
 
 
 class _Regression(NamedTuple):
-    """One step of a logistic regression of each feature on the design, from expit(feature + cell)."""
+    """One step of a logistic regression of each feature on the design, from the trend's slope on the cells' level."""
 
     mean: np.ndarray
     weights: np.ndarray
@@ -113,16 +113,17 @@ class _Regression(NamedTuple):
 
     @classmethod
     def of(cls, block: Levels, nuisance: Nuisance) -> _Regression:
-        fitted = fitted_levels(block, nuisance.shift)
+        mean = np.einsum("fi,fi->f", block.weight, block.level) / (block.weight.sum(axis=1) + 1e-9)
+        fitted = fitted_levels(block, np.outer(1 + nuisance.trend(mean), nuisance.shift))
         weights, weighted = block.weight * fitted * (1 - fitted), block.weight * (block.level - fitted)
         identity, gradient = np.eye(nuisance.design.shape[1]), weighted @ nuisance.design
         sides = np.stack(np.broadcast_arrays(gradient, nuisance.dispersion * identity[-1]), axis=2)
         solved = np.linalg.solve(nuisance.products(weights) + identity / EFFECT_SD**2, sides)
-        return cls(fitted.mean(axis=1), weights, weighted, solved[..., 0], solved[..., 1])
+        return cls(mean, weights, weighted, solved[..., 0], solved[..., 1])
 
     @property
     def slopes(self) -> np.ndarray:
-        """The features' means, their slopes on the cells' level, and the variances of those."""
+        """The features' means, their slopes on the cells' level beyond the trend, and the variances of those."""
         return np.array([self.mean, self.effects[:, -1], self.covariance[:, -1]])
 
 
@@ -146,7 +147,6 @@ class Residuals:
         """Fit each feature, and scale it by its own noise."""
         fit = _Regression.of(block, nuisance)
         mean, slope, error = fit.slopes
-        slope -= nuisance.trend(mean)
         kept = slope - nuisance.prior.usual_part(slope, error)
         effects = (fit.effects - fit.covariance * (kept / error)[:, None]).astype(np.float32)
         weighted = fit.weighted - fit.weights * (effects @ nuisance.design.T)
@@ -154,4 +154,4 @@ class Residuals:
         unit = np.einsum("fi,fi->f", fit.weights, inverse) / np.maximum(n_seen, 1) + 1e-12
         squares = np.einsum("fi,fi,fi->f", weighted, weighted, inverse) / unit
         precision = ((n_seen + PRIOR_CELLS) / (squares + PRIOR_CELLS * nuisance.dispersion)).astype(np.float32)[:, None]
-        return cls(features, fit.weights * precision, weighted * precision, unit, effects[:, -1])
+        return cls(features, fit.weights * precision, weighted * precision, unit, effects[:, -1] + nuisance.trend(mean))
