@@ -13,7 +13,6 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 from scipy import sparse
-from scipy.stats import spearmanr
 from sklearn.metrics import cohen_kappa_score
 
 from .._core.access import Data, column_of, modality_of
@@ -54,7 +53,10 @@ def held_out(
     rows, every_cell = _rows_in(embedded, met, observations.rows), np.arange(embedded.n_obs)
     record = {} if origin.embedding is None else origin.embedding.record
     params, runner = record.get("params", {}), replace(runner, client=None)
-    layers = {name: params[name] for name in layers if name in params} or (layers if embedded is met else {})
+    if origin.embedding is not None and origin.embedding.loadings in embedded.varm:
+        layers = {name: params[name] for name in layers}
+    elif embedded is not met:
+        layers = {}
 
     with open_source(embedded, every_cell, runner, **layers, allow_levels=True, scratch=scratch) as source:
         candidates = _candidates(embedded, origin.embedding, names)
@@ -105,12 +107,14 @@ def _rows_in(embedded: AnnData, met: AnnData, rows: np.ndarray) -> np.ndarray:
 
 def _candidates(embedded: AnnData, embedding: StoredEmbedding | None, names: str) -> np.ndarray:
     """Return the features that the embedding used and that are still there or, if that is not known, all."""
-    if embedding is None or embedding.loadings not in embedded.varm:
-        return np.arange(embedded.n_vars)
-    columns = np.flatnonzero(np.asarray(embedded.varm[embedding.loadings]).any(axis=1))
+    columns = np.arange(embedded.n_vars)
+    if embedding is None:
+        return columns
+    if embedding.loadings in embedded.varm:
+        columns = columns[np.asarray(embedded.varm[embedding.loadings]).any(axis=1)]
     n_used = embedding.record["params"]["n_features"]
-    left = f"{names} came from an embedding of {n_used:,} features, of which the object still holds {len(columns):,}."
-    mend = "Pass the whole object as inferred_from, or test it with mask_var."
+    left = f"{names} came from an embedding of {n_used:,} features, and this object has {len(columns):,} for it."
+    mend = "Pass the object that was embedded as inferred_from, or test it with mask_var."
     if len(columns) == 0:
         raise ValueError(f"{left} {mend} If these features lie on other chromosomes, pass inferred_from=False.")
     if len(columns) < n_used / 2:
@@ -164,15 +168,20 @@ def _from_neighbours(
 
 def _report(own: Observations, folds: list[Observations], inferred: dict[str, str]) -> None:
     logger.info("Each chromosome is tested against %s as the others give it.", listing(inferred.values()))
-    for field in inferred.keys() - {"fates"}:
+    for field in inferred:
         given, held = getattr(own, field), [getattr(fold, field) for fold in folds]
-        if field == "time":
-            agreement = np.mean([spearmanr(given, each)[0] if np.ptp(each) else 0 for each in held])
-        else:
-            agreement = np.mean([cohen_kappa_score(given.codes, each.codes) for each in held])
+        agreement = np.mean([_agreement(given, each) for each in held])
         if agreement < LOW_AGREEMENT:
             logger.warning(
                 "With a chromosome left out, the others hardly reproduce %r (agreement %.2f, of at most 1). It may "
-                "follow noise, and the tests will find little.",
-                *(inferred[field], agreement),
+                "follow noise, and the tests will find little. If it did not come from this methylation, pass "
+                "inferred_from={%r: False}.",
+                *(inferred[field], agreement, inferred[field]),
             )
+
+
+def _agreement(given: Any, held: Any) -> float:
+    """Return Cohen's κ of labels, or the rank correlation of times or, on average, of each lineage's fates."""
+    if isinstance(given, pd.Categorical):
+        return cohen_kappa_score(given.codes, held.codes)
+    return pd.DataFrame(given).rank().corrwith(pd.DataFrame(held).rank()).fillna(0).mean()
