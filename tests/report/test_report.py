@@ -80,6 +80,13 @@ def test_data_without_results_gets_its_quality_and_is_not_changed(tmp_path):
     assert adata.obs.columns.empty
 
 
+@pytest.mark.usefixtures("undrawn")
+def test_an_embedding_of_noise_is_warned_of(tmp_path):
+    scmist.pp.pca(adata := scmist.datasets.simulate_trajectory(100, 100, changing=0))
+    scmist.report.write(adata, tmp_path / "r.html")
+    assert "Warning. No component stands above the noise" in words(tmp_path / "r.html")
+
+
 def test_a_result_whose_fit_was_replaced_says_so(study, tmp_path):
     met = study["met"].copy()
     scmist.tl.mist(met, "time", n_draws=10, rng=1)

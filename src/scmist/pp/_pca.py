@@ -10,7 +10,7 @@ from .._core.counts import METHYLATED, TOTAL
 from .._core.coverage import measure_coverage, open_all_cells
 from .._core.design import as_keys
 from .._core.docs import shared_arguments
-from .._core.log import logger
+from .._core.log import keep_warnings_in, keeping_warnings, logger
 from .._core.results import refuse_replacing_result
 from .._core.runner import Runner
 from .._core.text import listing
@@ -25,6 +25,7 @@ from .._embedding.run import (
 )
 
 
+@keeping_warnings()
 @shared_arguments
 def pca(
     adata: Data,
@@ -56,8 +57,8 @@ def pca(
         The number of components, at most 100. Fewer are returned if there are too few cells or features.
         Those that hold only noise are shrunk so far that they blur no neighbours, so too many do no harm.
     covariates
-        Columns of `obs` whose effects on each feature are taken out, such as the plate. A type that has a plate to
-        itself goes with it.
+        Columns of `obs`, or keys of `obsm`, whose effects on each feature are taken out, such as the plate. A type that
+        has a plate to itself goes with it.
     adjust_global
         Take out each cell's genome-wide level, which is otherwise the first component of most data.
     mask_var
@@ -126,6 +127,7 @@ def pca(
     met = modality_of(adata, modality)
     # Assigning all of uns detaches a view from its parent; assigning into it would not.
     met.uns = {**met.uns, key_added or "pca": record}
+    keep_warnings_in(met.uns[key_added or "pca"])
     met.obsm[key_added or "X_pca"], met.varm[key_added or "PCs"] = embedding.scores.astype(np.float32), loadings
     return adata if copy else None
 

@@ -9,6 +9,7 @@ from .. import pl, pp
 from .._core.access import Data, column_of, modality_of
 from .._core.counts import FILTERS, METHYLATED, PROVENANCE, TOTAL
 from .._core.results import plain
+from .._embedding.stored import embeddings_of
 from ._page import MAX_DRAWN, Figure, Section
 
 _DRAWN = ("n_sites", "global_level"), ("n_features", "mean_level")
@@ -33,6 +34,11 @@ def data_section(data: Data, modality: str | None) -> Section:
         ):
             low, median, high = map(form.format, np.quantile(values.to_numpy(float), [0, 0.5, 1]))
             facts[label] = f"{median} at the median, from {low} to {high}"
+    if "predicted_doublet" in adata.obs.columns:
+        facts["Likely doublets"] = f"{column_of(adata.obs, 'predicted_doublet').eq(True).sum():,} of these cells"
+    embeddings = [each.record for each in embeddings_of(adata) if "n_signal" in each.record]
+    if embeddings:
+        facts["Embedding"] = f"{embeddings[0]['n_signal']} components stand above the noise."
     caption = "Each point is a cell or sample. Those that lie apart from the rest may be damaged, empty or doubled."
     if not any({*pair} <= set(adata.obs.columns) for pair in _DRAWN) and (step := adata.n_vars // MAX_DRAWN + 1) > 1:
         caption += f" It is measured at one site in {step}."
@@ -40,6 +46,7 @@ def data_section(data: Data, modality: str | None) -> Section:
         "The data",
         f"{adata.n_obs:,} cells or samples, and {adata.n_vars:,} sites or regions.",
         {name: text for name, text in facts.items() if text},
+        [warning for record in embeddings for warning in record.get("warnings", ())],
         figures=[Figure.of("Quality", caption, lambda: pl.qc(_with_metrics(adata)))],
     )
 

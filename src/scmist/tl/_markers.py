@@ -68,7 +68,7 @@ def markers(
     reference
         The group that the others are compared with, or ``"rest"`` for all other cells.
     covariates
-        Columns of `obs` to allow for, such as the plate.
+        Columns of `obs`, or keys of `obsm`, to allow for, such as the plate.
     sample_key
         The column with donors or embryos, which become the replicates. A donor may hold one group or several.
     adjust_global

@@ -97,8 +97,8 @@ def mist(
         ``"fast"`` samples the curves from a Gaussian summary of the likelihood. ``"exact"`` samples from the
         likelihood itself, and is a hundred times slower or more. P-values do not depend on it.
     covariates
-        Columns to adjust for. Floats are continuous, and text is categorical. Whole numbers that repeat could be
-        either, and are refused.
+        Columns of `obs`, or keys of `obsm`, to adjust for. Floats are continuous, and text is categorical. Whole
+        numbers that repeat could be either, and are refused.
     sample_key
         The column with donors or embryos. They become the replicates, each with a curve of its own.
     adjust_global

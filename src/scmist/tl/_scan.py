@@ -92,7 +92,7 @@ def scan(
         What each group is compared with: ``"rest"``, which also says whether each region is ``specific``; a group;
         or None for every pair of groups, of which there may be 20.
     covariates
-        Columns of `obs` to allow for, such as the plate.
+        Columns of `obs`, or keys of `obsm`, to allow for, such as the plate.
     sample_key
         The column of `obs` that names each cell's donor or embryo. A region that differs only between them, or
         in which their trends disagree, is then not called.
