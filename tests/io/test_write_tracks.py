@@ -46,7 +46,7 @@ def assert_counts(track, cells, min_total=1):
 @pytest.mark.parametrize("layout", [np.asarray, sparse.csr_matrix, sparse.csc_matrix])
 @pytest.mark.parametrize("lazy", [False, True])
 def test_groups_read_back_as_a_brute_force_count(adata, layout, lazy, tmp_path, monkeypatch):
-    monkeypatch.setattr(_write_tracks, "_BLOCK_ENTRIES", {False: 24 * 40, True: 24 * 40})
+    monkeypatch.setattr(_write_tracks, "BLOCK_ENTRIES", {False: 24 * 40, True: 24 * 40})
     given = adata.copy()
     given.layers = {name: layout(values) for name, values in adata.layers.items()}
     if lazy:
