@@ -9,6 +9,7 @@ from simulators.cohorts import diluted, mixed, unconverted, with_fault, with_sex
 
 import scmist
 from scmist._samples.model.distances import association
+from scmist._samples.model.sex import Sexes
 from scmist._samples.stored import _correlations
 
 QUIET = {"n_jobs": 1, "progress": False}
@@ -84,6 +85,32 @@ def test_a_cohort_of_one_sex_is_not_split(sex):
     adata = with_sexes(0, [sex == "female"] * 6, n_sites=4000)
     flagged(adata)
     assert set(adata.obs["check_sex"]) == {sex}
+
+
+@pytest.mark.parametrize(
+    ("x_depth", "y_depth", "x_halfness", "expected"),
+    [
+        pytest.param((1, 1), (0.005, 0.11), (1.5, 1.5), (1, 1), id="stray reads in one batch of females"),
+        pytest.param((1, 1), (0.3, 0.3), (1.1, 1.1), (np.nan, np.nan), id="females whose Y is all stray reads"),
+        pytest.param((0.5, 0.5), (0.4, 0.4), (1, 1.4), (0, 0), id="males whose tumours lose methylation on X"),
+        pytest.param((0.5, 0.5), (np.nan, np.nan), (1, 1.4), (np.nan, np.nan), id="the same without Y"),
+        pytest.param((0.5, 1), (0.4, 0.4), (1, 1), (0, np.nan), id="males whose tumours gain an X"),
+        pytest.param((0.3, 0.5), (np.nan, 0.4), (1, 1), (np.nan, 0), id="males of whom some have few reads"),
+        pytest.param((0.5, 1), (0.4, 0.2), (1, 1.5), (0, 1), id="both sexes and many stray reads"),
+        pytest.param((1, 1), (np.nan, np.nan), (1, 1.4), (0, 1), id="both sexes at an even depth"),
+    ],
+)
+def test_sexes_are_split_only_where_the_evidence_agrees(x_depth, y_depth, x_halfness, expected):
+    sexes = Sexes(*(np.repeat(x, 3) * np.tile([0.98, 1, 1.02], 2) for x in (x_depth, y_depth, x_halfness)))
+    np.testing.assert_array_equal(sexes.is_female(), np.repeat(expected, 3))
+
+
+def test_a_male_with_hardly_any_reads_has_no_sex():
+    adata = with_sexes(0, [False] * 6, n_sites=4000)
+    for layer in ("methylated", "total"):
+        adata.layers[layer][0, 10:] = 0
+    flagged(adata)
+    assert list(adata.obs["check_sex"].cat.codes) == [-1, 0, 0, 0, 0, 0]
 
 
 def test_a_fit_mentions_a_genome_wide_shift_unless_it_adjusts_for_it(caplog):

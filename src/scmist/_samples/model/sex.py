@@ -9,10 +9,14 @@ INACTIVE_X = 1.25
 """One X of two is silenced, which pulls X's levels towards a half: p (1 − p) is this many times the autosomes'."""
 READ_Y = 0.15
 """The depth of Y, over that of the autosomes, which stray reads alone do not reach."""
+ONE_X = 0.75
+"""The depth of X, over that of the autosomes, halfway between one copy and two."""
+LEAST_READS = 50
+"""A sample says nothing of a chromosome that would have fewer reads at the depth of its autosomes."""
 
 
 class Sexes(NamedTuple):
-    """The evidence, relative to each sample's autosomes. It is NaN for a chromosome that the data lacks."""
+    """The evidence, relative to each sample's autosomes. It is NaN where a chromosome has too little data."""
 
     x_depth: np.ndarray
     y_depth: np.ndarray
@@ -29,22 +33,36 @@ class Sexes(NamedTuple):
             own, reads = methylated[windows], total[windows]
             halfness = (own * (reads - own) / np.maximum(reads * (reads - 1), 1)).sum(axis=0)
             count = (reads > 1).sum(axis=0)
-            return np.array([reads.sum(axis=0) / n_sites[windows].sum(), halfness / np.where(count, count, np.nan)])
+            both = [reads.sum(axis=0) / n_sites[windows].sum(), halfness / np.where(count, count, np.nan)]
+            return np.where(depth * n_sites[windows].sum() >= LEAST_READS, both, np.nan)
 
-        autosomes = measure(~np.isin(chromosome, ["X", "Y", "MT"]))
+        is_autosome = ~np.isin(chromosome, ["X", "Y", "MT"])
+        depth = total[is_autosome].sum(axis=0) / max(n_sites[is_autosome].sum(), 1)
+        autosomes = measure(is_autosome)
         x, y = (measure(chromosome == name) / np.where(autosomes > 0, autosomes, np.nan) for name in "XY")
         return cls(x[0], y[0], x[1])
 
     def is_female(self) -> np.ndarray:
-        """Return 1 for females, 0 for males and NaN for unknown, by the first evidence that splits the cohort."""
-        for values, least_ratio in ((1 / (self.y_depth + 0.03), 3.0), (self.x_halfness, 1.15), (self.x_depth, 1.4)):
-            if (split := _split(np.log(values + 1e-9), np.log(least_ratio))) is not None:
+        """Return 1 for females, 0 for males and NaN for unknown, by the first split that other evidence allows."""
+        y_depth, lacks_y = self.y_depth + 0.03, np.isnan(self.y_depth).all()
+        # Stray reads on Y vary by batch, so those who have more are males only if they have enough.
+        split = _split(-np.log(y_depth), np.log(3.0))
+        if split is not None and np.median(self.y_depth[split == 0]) > READ_Y:
+            return split
+        # A tumour may gain or lose an X, and its Y stays as it was.
+        split = _split(np.log(self.x_depth + 1e-9), np.log(1.4))
+        if split is not None:
+            male, female = (y_depth[(split == sex) & ~np.isnan(y_depth)] for sex in (0, 1))
+            if lacks_y or (len(male) and len(female) and np.median(male) > 1.4 * np.median(female)):
                 return split
-        # All are of one sex, then.
-        known = ~np.isnan(self.x_depth) | ~np.isnan(self.y_depth)
-        halfness, y_depth = (np.median(x[known]) if known.any() else np.nan for x in (self.x_halfness, self.y_depth))
-        sex = 1.0 if y_depth < READ_Y or halfness > INACTIVE_X else 0.0 if y_depth > READ_Y else np.nan
-        return np.where(known, sex, np.nan)
+        # A disease may move the levels of X, so they come last.
+        split = _split(np.log(self.x_halfness + 1e-9), np.log(1.15))
+        if split is not None and lacks_y and np.median(self.x_depth[split == 1]) > ONE_X:
+            return split
+        # Otherwise each sample is called only if its own X and Y agree.
+        is_male = (self.y_depth > READ_Y) & ~(self.x_depth > ONE_X)
+        is_female = (self.x_halfness > INACTIVE_X if lacks_y else self.y_depth < READ_Y) & ~(self.x_depth < ONE_X)
+        return np.select([is_male, is_female], [0.0, 1.0], np.nan)
 
 
 def _split(values: np.ndarray, least_gap: float) -> np.ndarray | None:
