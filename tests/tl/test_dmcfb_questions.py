@@ -59,7 +59,9 @@ def test_the_columns_of_an_interaction_agree_and_hold_the_raw_counts(tissues):
     result = fitted(tissues, design="~ tissue * old", term="tissue:old")
     scmist.tl.dmrs(result)
     for table in (dmc_table(result), dmr_table(result)):
-        np.testing.assert_allclose(table["level"] - table["reference_level"], table["difference"], atol=1e-9)
+        without = (table["level"] - table["difference"]).clip(0, 1)
+        np.testing.assert_allclose(table["reference_level"], without, atol=1e-9)
+        assert table.filter(like="level").stack().dropna().between(0, 1).all()
         np.testing.assert_allclose(table["effect"] - table["reference_effect"], table["difference"], atol=1e-9)
     counts = [
         tissues.to_df(layer).groupby([tissues.obs["tissue"], tissues.obs["old"]]).sum()

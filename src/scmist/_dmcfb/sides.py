@@ -43,7 +43,9 @@ class Sides(NamedTuple):
                 # A mean can do without some of its groups, and a difference cannot.
                 lacking = missing @ np.abs(weights)
                 scale = np.where(lacking < (1 - 1e-9 if weights.min() >= 0 else 1e-12), 1 - lacking, np.nan)
-                columns[prefix + kind + name] = known @ weights / scale
+                value = known @ weights / scale
+                # Without an interaction, a level might have run into its bound.
+                columns[prefix + kind + name] = value.clip(0, 1) if name == "level" else value
         return columns
 
     def evidence(self, methylated: np.ndarray, total: np.ndarray, n_samples: np.ndarray) -> dict[str, np.ndarray]:

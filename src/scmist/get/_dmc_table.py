@@ -56,7 +56,7 @@ def dmc_table(
         Both groups' levels at average covariates, the first less the second, and its interval. For a continuous term
         the levels are at a high and a low value, and the difference is per unit of the column. A side of several
         groups has their weighted mean. For an interaction, ``level`` is that of its last combination, and
-        ``reference_level`` what that would be without the interaction, which may lie outside 0 to 1.
+        ``reference_level`` what that would be without the interaction, kept within 0 to 1.
     ``effect``, ``reference_effect``
         For an interaction, the two changes or slopes that it compares. ``difference`` is the first less the second.
     ``direction``
