@@ -3,6 +3,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from mudata import MuData
+from scipy.special import expit
 from simulators.cohorts import diluted, judged, mixed, with_fault
 
 import scmist
@@ -41,10 +42,8 @@ def test_a_noisy_sample_is_no_factor_and_no_factors_change_no_fit(store, tmp_pat
 
 
 def test_few_pairs_show_a_factor_that_goes_with_the_groups_and_hardly_varies_besides():
-    adata, study = mixed(2, n=16, design="pairs"), {"sample_key": "subject"} | QUIET
-    scmist.pp.hidden_factors(adata, "group", **study)
-    scmist.tl.dmcfb(adata, "group", covariates="hidden_factors", **study)
-    assert judged(adata)["false"] < 0.15
+    with pytest.raises(ValueError, match="cannot be told from 'group'"):
+        scmist.pp.hidden_factors(mixed(2, n=16, design="pairs"), "group", sample_key="subject", **QUIET)
 
 
 @pytest.mark.parametrize("store", ["h5ad", "zarr"])
@@ -60,6 +59,22 @@ def test_saved_results_take_their_factors_along_and_replace_no_others(store, tmp
     scmist.tl.dmcfb(adata, "group", covariates="hidden_factors", **QUIET)
     with pytest.raises(ValueError, match="is not the one that 'dmcfb' was fitted with"):
         scmist.io.write_results(adata, path)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_samples_overall_level_is_a_factor_that_leaves_a_wide_loss_in_place(seed):
+    rng, group, sites = np.random.default_rng(seed), np.arange(24) % 2, np.arange(7200)
+    is_island, level = rng.random(900) < 0.25, rng.normal(0, 0.12, 24)
+    logit = np.where(is_island, -4, rng.normal(1.4, 0.8, 900)) + rng.normal(level[:, None], 0.25, (24, 900))
+    logit -= np.outer(group, ~is_island & (rng.random(900) < 0.38))
+    total = rng.poisson(20, (24, 7200))
+    adata = anndata.AnnData(
+        obs=pd.DataFrame({"group": group.astype(str)}).rename(index=str),
+        var=pd.DataFrame({"chrom": "chr1", "start": 1 + 50 * sites}).rename(index=str),
+        layers={"methylated": rng.binomial(total, expit(logit).repeat(8, axis=1)), "total": total},
+    )
+    scmist.pp.hidden_factors(adata, "group", **QUIET)
+    assert np.corrcoef(adata.obsm["hidden_factors"][:, 0], level)[0, 1] ** 2 > 0.85
 
 
 def test_the_purity_of_tumours_is_refused_as_a_factor():

@@ -21,11 +21,12 @@ MARGIN = 1.05
 Further ones need only beat a typical flip, or go with the tested effects: one too many costs a little power, and one
 too few gives false findings.
 """
-SIGNIFICANT = 0.2
-"""Lenient, as is usual in choosing confounders (Maldonado and Greenland 1993)."""
+SIGNIFICANT = 0.01
+"""Strict, since a component that passes by chance has loadings like the true effects, and takes those with it."""
 LEAST_TRUE = 0.15
 """The share of the loadings' variance that is never taken for noise, so that a needless factor gets no wild slope."""
-BISQUARE = 4.685
+BISQUARE = 3.0
+"""Tukey's usual 4.685 fails where a fifth of the windows have effects of one sign, and the factor then absorbs them."""
 N_STEPS = 30
 PRIOR_DF = 4
 
