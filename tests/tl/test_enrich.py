@@ -8,7 +8,9 @@ from scipy import stats
 from simulators import biology
 
 import scmist
+from scmist._core.counts import open_source
 from scmist._core.results import Result, write_result
+from scmist._core.runner import Runner
 from scmist._enrichment import design
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning:mudata")
@@ -231,3 +233,40 @@ def test_genes_without_places_are_no_cluster_for_standing_together_in_var(fitted
     adata = fitted[:, np.argsort(fitted.var["mist_qvalue"].to_numpy())].copy()
     adata.var = adata.var.drop(columns=["chrom", "start", "end", "gene_symbol"])
     assert enriched(adata, gene_sets={"first": adata.var_names[:40]})["qvalue"].min() < 1e-10
+
+
+@pytest.mark.parametrize("along", ["time", "before", "after"])
+def test_gains_that_start_low_make_no_set_of_unmethylated_regions_enriched(along):
+    rng, start = np.random.default_rng(0), 10_000 * np.arange(2000)
+    before = rng.beta(0.5, 0.5, 2000)
+    gains, late = rng.random(2000) < 0.2 * (before < 0.25), np.arange(20) >= 10
+    total = rng.poisson(30, (20, 2000))
+    layers = {"methylated": rng.binomial(total, before + 0.5 * np.outer(late, gains)), "total": total}
+    places = pd.DataFrame({"chrom": "1", "start": start, "end": start + 500}, start.astype(str))
+    adata = anndata.AnnData(var=places, layers=layers)
+    obs = {"time": np.arange(20.0)} if along == "time" else {"group": pd.Categorical(np.where(late, "after", "before"))}
+    groups = ["before", "after"] if along == "before" else ["after", "before"]
+    varm = {"qvalue": 1.0 - np.c_[gains, np.zeros(2000)], "difference": np.full((2000, 2), np.nan)}
+    record = {"groups": groups, "methylated_layer": "methylated", "total_layer": "total"}
+    write_result(adata, "markers", "markers", Result(record, obs=obs, varm=varm))
+    sets = {f"set{k}": places[rng.random(2000) < 0.03 + 0.4 * (before < 0.2)] for k in range(200)}
+    planted = places[rng.random(2000) < 0.03 + 0.4 * (before < 0.2) + 0.4 * gains]
+    assert_only_planted(enriched(adata, regions=sets | {"planted": planted}, key="markers"), "any")
+
+
+@pytest.mark.parametrize("counts", [True, False])
+def test_levels_are_summed_across_blocks(counts, monkeypatch):
+    monkeypatch.setattr(design, "BLOCK_ENTRIES", 70)
+    rng, runner, early = np.random.default_rng(0), Runner(1), np.arange(10) < 4
+    total = rng.poisson(2, (10, 50)) if counts else rng.integers(2, size=(10, 50))
+    methylated = rng.binomial(total, 0.4)
+    layers = {"methylated": methylated, "total": total} if counts else {}
+    adata = anndata.AnnData(methylated / np.where(total > 0, total, np.nan), layers=layers)
+    calls, first, stop = [design.Calls("a", early, early, None, [early])], np.array([0, 6, 7, 49]), np.r_[50, 8, 14, 50]
+    with open_source(adata, np.arange(10), runner, allow_levels=True, in_order=True) as source:
+        coverage, levels, _ = design._measured(calls, source, np.arange(50), first, stop, runner)
+    for k, own in enumerate(map(slice, first, stop)):
+        m, n = methylated[:, own], total[:, own]
+        assert coverage[k].tolist() == [np.count_nonzero(n), n.sum()]
+        m, n = (layer[early][n[early] > 0] for layer in (m, n))
+        assert np.sin(levels[0, k]) ** 2 == pytest.approx([np.mean(m / n), m.sum() / n.sum()])

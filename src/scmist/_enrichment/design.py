@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from scipy import sparse
 
 from .._core.access import column_of
 from .._core.counts import Block, Source
@@ -34,6 +35,8 @@ class Calls:
     called: np.ndarray
     change: np.ndarray | None
     """None if a call has no direction."""
+    origins: list[np.ndarray]
+    """Masks of the observations from which its changes may have started. An empty one stands for an unknown level."""
 
     def by_direction(self) -> Iterator[tuple[str, np.ndarray]]:
         """Yield the gains, the losses and all calls, where there are any."""
@@ -51,7 +54,9 @@ class Candidates:
     traits: np.ndarray
     """(candidates, traits) that make a call more likely, whatever the biology."""
     levels: np.ndarray
-    """(candidates, 2). They do so too, but a change also moves them."""
+    """(origins, candidates, 2): the mean level of some observations, and that of their pooled calls."""
+    origins: dict[str, list[int]]
+    """For each contrast, those of `levels` from which its changes may have started."""
     samples: dict[tuple[str, str], Sample]
     """By contrast and direction."""
     tested: pd.DataFrame
@@ -66,22 +71,54 @@ class Candidates:
         return called
 
 
-def coverage_of(source: Source, columns: np.ndarray, runner: Runner) -> np.ndarray:
-    """Return (features, 4): the observations that cover each, their calls, and the sums of levels and methylation."""
+def are_covered(source: Source, columns: np.ndarray, runner: Runner) -> np.ndarray:
+    """Return whether some observation covers each feature."""
     blocks = source.blocks(columns, max(BLOCK_ENTRIES // len(source.rows), 1))
-    return np.vstack(list(runner.map(_coverage, blocks, description="Coverage")))
+    return np.concatenate(list(runner.map(_are_covered, blocks, description="Coverage")))
 
 
-def _coverage(block: Block) -> np.ndarray:
-    if len(block.parts) == 1:
-        seen = ~np.isnan(levels := block.levels())
-        return np.column_stack([seen.sum(axis=1), np.nansum(levels, axis=1)]).repeat(2, axis=1)
-    methylated, total = block.sparse_counts()
-    n_methylated = methylated.sum(axis=1, dtype=float)
-    methylated.data = methylated.data / total.data
-    return np.column_stack(
-        [np.diff(total.indptr), total.sum(axis=1, dtype=float), methylated.sum(axis=1), n_methylated]
+def _are_covered(block: Block) -> np.ndarray:
+    return np.diff(_counts(block)[1].indptr) > 0
+
+
+def _counts(block: Block) -> tuple[sparse.csr_array, sparse.csr_array]:
+    """Return methylated and total counts. Without counts, an observed level is one call."""
+    if len(block.parts) == 2:
+        return block.sparse_counts()
+    levels = block.levels()
+    seen = sparse.csr_array(~np.isnan(levels), dtype=float)
+    return sparse.csr_array((levels[~np.isnan(levels)], seen.indices, seen.indptr), seen.shape), seen
+
+
+def _measured(
+    calls: list[Calls], source: Source, columns: np.ndarray, first: np.ndarray, stop: np.ndarray, runner: Runner
+) -> tuple[np.ndarray, np.ndarray, dict[str, list[int]]]:
+    """Return the observations and the calls that cover some runs of `columns`, and their `levels` and `origins`."""
+    masks = {mask.tobytes(): mask for each in calls for mask in each.origins}
+    numbers = {name: k for k, name in enumerate(masks)}
+    among = np.column_stack([np.ones(len(source.rows)), *masks.values()])
+    sums = np.zeros((len(first), 4 * among.shape[1]))
+    width = max(BLOCK_ENTRIES // max(len(source.rows), sums.shape[1]), 1)
+    for k, running in enumerate(runner.map(_running, source.blocks(columns, width), among, description="Levels")):
+        near = np.flatnonzero((first < (k + 1) * width) & (stop > k * width))
+        low, high = ((side[near] - k * width).clip(0, width) for side in (first, stop))
+        sums[near] += running[high] - running[low]
+    methylated, total = sums.reshape(len(first), 2, 2, -1).transpose(1, 3, 0, 2)
+    levels = methylated / total.clip(1)
+    levels = np.where(total[1:] > 0, levels[1:], levels[0])  # Shrinking all towards it would give changes away.
+    levels = np.arcsin(np.sqrt(levels.clip(0, 1))) * among[:, 1:].any(axis=0)[:, None, None]
+    return total[0], levels, {each.contrast: [numbers[mask.tobytes()] for mask in each.origins] for each in calls}
+
+
+def _running(block: Block, among: np.ndarray) -> np.ndarray:
+    """Return running sums, `among` some observations, of their levels, methylated calls, number and all calls."""
+    methylated, total = _counts(block)
+    levels, seen = (
+        sparse.csr_array((values, total.indices, total.indptr), total.shape)
+        for values in (methylated.data / total.data, np.ones(total.nnz))
     )
+    sums = np.hstack([layer @ among for layer in (levels, methylated, seen, total)])
+    return np.vstack([np.zeros(sums.shape[1]), sums.cumsum(axis=0)])
 
 
 def of_features(adata: AnnData, calls: list[Calls], source: Source, runner: Runner) -> Candidates:
@@ -95,19 +132,23 @@ def of_features(adata: AnnData, calls: list[Calls], source: Source, runner: Runn
     n_sites = np.ones(len(columns))
     if "n_sites" in adata.var.columns:
         n_sites = pd.to_numeric(column_of(adata.var, "n_sites"), errors="coerce").fillna(1).to_numpy(float)[columns]
-    coverage = coverage_of(source, columns, runner)
+    first = np.arange(len(columns))
+    coverage, levels, origins = _measured(calls, source, columns, first, first + 1, runner)
     return Candidates(
-        places, _traits(places, n_sites, coverage), _levels(coverage), _among_tested(calls, columns), places
+        places, _traits(places, n_sites, coverage), levels, origins, _among_tested(calls, columns), places
     )
 
 
 def of_regions(
-    regions: pd.DataFrame, calls: list[Calls], sites: Sites, coverage: np.ndarray, rng: np.random.Generator | None
+    regions: pd.DataFrame,
+    calls: list[Calls],
+    sites: Sites,
+    source: Source,
+    runner: Runner,
+    rng: np.random.Generator | None,
 ) -> Candidates:
-    """Take every tested region as a candidate or, given `rng`, the called ones and random stretches of as many sites.
-
-    `coverage` is that of the tested `sites`.
-    """
+    """Take every tested region as a candidate or, given `rng`, the calls and random stretches of as many sites."""
+    sites = sites.only(are_covered(source, sites.columns, runner))
     rows = np.flatnonzero(np.any([each.tested if rng is None else each.called for each in calls], axis=0))
     places = regions[LOCATION].iloc[rows].reset_index(drop=True)
     first, stop = sites.within(places)
@@ -132,12 +173,11 @@ def of_regions(
         first, stop = np.r_[first, more_first], np.r_[stop, more_stop]
         some = np.arange(0, len(sites.start), -(-len(sites.start) // MAX_SAMPLED_SITES))
         tested = _places(sites, some, some + 1, width)
-    running = np.vstack([np.zeros(4), coverage.cumsum(axis=0)])
-    summed = running[stop] - running[first]
+    coverage, levels, origins = _measured(calls, source, sites.columns, first, stop, runner)
     before, after = sites.within(places.assign(start=places["start"] - FLANK, end=places["end"] + FLANK))
     around = np.log1p(after - before - (stop - first))
-    traits = np.column_stack([_traits(places, stop - first, summed), around])
-    return Candidates(places, traits, _levels(summed), samples, tested)
+    traits = np.column_stack([_traits(places, stop - first, coverage), around])
+    return Candidates(places, traits, levels, origins, samples, tested)
 
 
 def _among_tested(calls: list[Calls], rows: np.ndarray) -> dict[tuple[str, str], Sample]:
@@ -174,13 +214,8 @@ def _against_stretches(called: np.ndarray, regions: pd.DataFrame, stretches: pd.
 
 def _traits(places: pd.DataFrame, n_sites: np.ndarray, coverage: np.ndarray) -> np.ndarray:
     """Return the logs of width, sites, their density, and coverage in all and by site."""
-    n_seen, n_calls = coverage.T[:2]
+    n_seen, n_calls = coverage.T
     width, sites, seen, calls = np.log(np.maximum([places["end"] - places["start"], n_sites, n_seen, n_calls], 1))
     # Where sites were not counted, the calls for each base stand for their density.
     density = (sites if sites.any() else calls) - width
     return np.column_stack([width, sites, density, seen, calls, seen - sites, calls - sites])
-
-
-def _levels(coverage: np.ndarray) -> np.ndarray:
-    """Return the mean level of the observations and that of the pooled calls, on the scale of their noise."""
-    return np.arcsin(np.sqrt((coverage[:, 2:] / np.maximum(coverage[:, :2], 1)).clip(0, 1)))

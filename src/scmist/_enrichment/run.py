@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections import defaultdict
 
 import numpy as np
 import pandas as pd
@@ -24,6 +24,8 @@ SPARE = 5
 """The first round keeps this many times as many, for the second to choose from by the sets' own traits."""
 SETS_AT_ONCE = 1000
 NOMINAL = 0.05
+HOPELESS = 0.25
+"""A set with a larger p-value meets no further background, which could only raise it."""
 
 Samples = dict[tuple[str, str], Sample]
 
@@ -31,9 +33,9 @@ Samples = dict[tuple[str, str], Sample]
 def run_enrichment(candidates: Candidates, sets: Sets, rng: np.random.Generator, runner: Runner) -> pd.DataFrame:
     """Return a row for each contrast, direction and set.
 
-    A change moves the level towards the middle, where few controls lie in a set of unmethylated regions. Matching
-    levels would make that set enriched, as not matching them would others. So there is a background of each kind, and
-    the larger p-value counts: an intersection-union test (Berger 1982).
+    Where a change starts decides which way it can go, so a background matches in the level before it. A contrast that
+    may have started on either side has a background for each, and the larger p-value counts: an intersection-union
+    test (Berger 1982).
     """
     usable = sets.admit(candidates)
     samples = _with_controls({name: sample.only(usable[sample.rows]) for name, sample in candidates.samples.items()})
@@ -42,24 +44,34 @@ def run_enrichment(candidates: Candidates, sets: Sets, rng: np.random.Generator,
     called, lottery = candidates.called, rng.random(len(usable))
     n_each = np.clip(sets.n_controls / called.sum(), MIN_CONTROLS, MAX_CONTROLS)
 
-    traits = [candidates.traits, np.hstack([candidates.traits, candidates.levels])]
-    bases = (trait_basis(own, called) for own in traits)
-    rows, backgrounds = _thinned([samples, samples], bases, lottery, SPARE * n_each, runner)
+    backgrounds = [
+        {name: sample for name, sample in samples.items() if k in candidates.origins[name[0]]}
+        for k in range(len(candidates.levels))
+    ]
+    traits, levels = candidates.traits, candidates.levels
+    rows, backgrounds = _thinned(backgrounds, traits, levels, called, lottery, SPARE * n_each, runner)
     more, place = sets.describe(candidates.places.iloc[rows])
-    traits = [np.hstack([own[rows], more]) for own in traits]
-    final = [trait_basis(own, called[rows]) for own in traits]
-    rows, backgrounds = _thinned(backgrounds, final, lottery[rows], n_each, runner)
+    traits, levels, called = np.hstack([traits[rows], more]), levels[:, rows], called[rows]
+    rows, backgrounds = _thinned(backgrounds, traits, levels, called, lottery[rows], n_each, runner)
 
-    members, tests, parts = sets.members(rows).tocsc(), [], []
-    for samples, own, basis in zip(map(_with_controls, backgrounds), traits, final, strict=True):
-        shared = members, own[rows], basis[rows], place[rows]
-        found = runner.map(_test, list(samples.values()), *shared, description="Testing", unit="contrast")
-        tests.append(dict(zip(samples, found, strict=True)))
-    for (contrast, direction), sample in samples.items():
-        if (without := tests[0].get((contrast, direction))) is None:
+    members, parts = sets.members(rows).tocsc(), []
+    tests: dict[tuple[str, str], list[tuple[Sample, pd.DataFrame]]] = defaultdict(list)
+    for background, level in zip(map(_with_controls, backgrounds), levels, strict=True):
+        if not background:
             continue
-        matched = tests[1][contrast, direction]
-        part = matched.mask(without["pvalue"] > matched["pvalue"], without, axis=0)
+        own = np.column_stack([traits, level])
+        shared = members, own[rows], trait_basis(own, called)[rows], place[rows]
+        asked = [(sample, _still_open(tests[name], len(sets.names))) for name, sample in background.items()]
+        found = runner.map(_test, asked, *shared, description="Testing", unit="contrast")
+        for (name, sample), part in zip(background.items(), found, strict=True):
+            tests[name].append((sample, part))
+    for contrast, direction in samples:
+        if len(tests[contrast, direction]) < len(candidates.origins[contrast]):
+            continue
+        sample = tests[contrast, direction][0][0]
+        part = pd.concat([part for _, part in tests[contrast, direction] if len(part)])
+        part = part.sort_values("pvalue", kind="stable")
+        part = part[~part.index.duplicated(keep="last")].sort_index()
         if isinstance(sets, GeneSets):
             best = np.flatnonzero(part["pvalue"] < NOMINAL)
             genes = pd.Series(sets.genes_behind(best, rows[sample.rows[sample.called]]), best, dtype=object)
@@ -94,22 +106,40 @@ def _with_controls(samples: Samples) -> Samples:
 
 
 def _thinned(
-    backgrounds: list[Samples], bases: Iterable[np.ndarray], lottery: np.ndarray, n_each: float, runner: Runner
+    backgrounds: list[Samples],
+    traits: np.ndarray,
+    levels: np.ndarray,
+    called: np.ndarray,
+    lottery: np.ndarray,
+    n_each: float,
+    runner: Runner,
 ) -> tuple[np.ndarray, list[Samples]]:
     """Return the candidates that some sample keeps, and the samples as among those."""
     kept = []
-    for samples, basis in zip(backgrounds, bases, strict=True):
-        shared = basis, lottery, n_each
+    for samples, level in zip(backgrounds, levels, strict=True):
+        shared = trait_basis(np.column_stack([traits, level]), called) if samples else None, lottery, n_each
         own = runner.map(Sample.thinned, list(samples.values()), *shared, description="Matching", unit="contrast")
         kept.append(dict(zip(samples, own, strict=True)))
     rows = np.unique(np.concatenate([sample.rows for samples in kept for sample in samples.values()]))
     return rows, [{name: sample.among(rows) for name, sample in samples.items()} for samples in kept]
 
 
+def _still_open(tests: list[tuple[Sample, pd.DataFrame]], n_sets: int) -> np.ndarray:
+    """Return the numbers of the sets that a further background has to test."""
+    return np.flatnonzero(tests[0][1]["pvalue"] <= HOPELESS) if tests else np.arange(n_sets)
+
+
 def _test(
-    sample: Sample, members: sparse.csc_array, traits: np.ndarray, basis: np.ndarray, place: np.ndarray
+    asked: tuple[Sample, np.ndarray],
+    members: sparse.csc_array,
+    traits: np.ndarray,
+    basis: np.ndarray,
+    place: np.ndarray,
 ) -> pd.DataFrame:
+    sample, sets = asked
+    if len(sets) == 0:
+        return pd.DataFrame()
     own, basis = members[:, sample.rows].tocsr(), np.hstack([basis[sample.rows], sample.leaves(traits[sample.rows])])
     shared = sample.called, sample.chances(basis), basis, place[sample.rows]
-    blocks = (own[first : first + SETS_AT_ONCE].astype(float) for first in range(0, own.shape[0], SETS_AT_ONCE))
-    return pd.concat([pd.DataFrame(score_sets(block, *shared)) for block in blocks], ignore_index=True)
+    blocks = np.split(sets, range(SETS_AT_ONCE, len(sets), SETS_AT_ONCE))
+    return pd.concat([pd.DataFrame(score_sets(own[block].astype(float), *shared), block) for block in blocks])

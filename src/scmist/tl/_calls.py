@@ -9,6 +9,7 @@ import pandas as pd
 from anndata import AnnData
 
 from .._core.observations import OK, WEIGHED_DOWN
+from .._core.reference import REST
 from .._core.results import Stored, find_result
 from .._dmcfb.stored import DmcfbFit
 from .._enrichment.design import Calls
@@ -18,6 +19,8 @@ from .._mist.stored import TRENDS_TOOL, MistFit
 from .._scan.stored import StoredScan
 
 TOOLS = ("mist", "markers", "dmrs", "scan")
+EARLY = 0.15
+"""The share of cells that show where a change along pseudotime starts."""
 
 
 @dataclass(frozen=True)
@@ -39,36 +42,37 @@ class Called:
 
     @property
     def rows(self) -> np.ndarray:
-        """The observations that took part, and are still there. Formats 1 and 2 do not name them."""
-        if not self.fit.has("obs", "status"):
-            return np.arange(self.fit.adata.n_obs)
-        return np.flatnonzero(self.fit.obs("status").isin([OK, WEIGHED_DOWN]))
+        """The observations that took part."""
+        return _rows(self.fit)
 
 
 def find_calls(adata: AnnData, key: str | None, max_qvalue: float, min_difference: float) -> Called:
     """Return what passes both thresholds in each contrast of a result."""
     key, tool = find_result(adata, key, *TOOLS, *[TRENDS_TOOL] * (key is not None))
 
-    def calls(contrast: str, qvalue: np.ndarray, change: np.ndarray, *, signed: bool = True) -> Calls:
+    def calls(fit: Stored, contrast: str, qvalue: np.ndarray, change: np.ndarray, *, signed: bool = True) -> Calls:
         qvalue, change = np.asarray(qvalue, dtype=float), np.asarray(change, dtype=float)
         called = (qvalue <= max_qvalue) & ~(np.abs(change) < min_difference)
-        return Calls(contrast, ~np.isnan(qvalue), called, change if signed else None)
+        return Calls(contrast, ~np.isnan(qvalue), called, change if signed else None, _origins(fit, contrast))
 
     if tool == TRENDS_TOOL:
         trends = Stored.of(adata, None, key, tool)
         fit, cluster = MistFit.of(adata, None, trends.record["fit_key"]), trends.var("cluster")
         tested = fit.var("qvalue").notna().to_numpy()
         members = {str(label): (cluster == label).to_numpy(bool) for label in cluster.cat.categories}
-        return Called(trends, fit, [Calls(label, tested, own, None) for label, own in members.items()])
+        return Called(
+            trends, fit, [Calls(label, tested, own, None, _origins(fit, label)) for label, own in members.items()]
+        )
     if tool == "mist":
         fit = MistFit.of(adata, None, key)
-        return Called(fit, fit, [calls(*each) for each in _mist_tests(fit)])
+        return Called(fit, fit, [calls(fit, *each) for each in _mist_tests(fit)])
     if tool == "markers":
         markers = Stored.of(adata, None, key, tool)
         groups = zip(markers.groups, markers.varm("qvalue").T, markers.varm("difference").T, strict=True)
-        return Called(markers, markers, [calls(*each) for each in groups])
+        return Called(markers, markers, [calls(markers, *each) for each in groups])
 
     found = StoredRegions.of(adata, None, key)
+    run = StoredScan.of(adata, None, key) if tool == "scan" else DmcfbFit.of(adata, None, found.record["fit_key"])
     overall, every = found.record.get("overall"), []
     tables = {name: found.ranked(name) for name in [*found.contrasts, *filter(None, [overall])]}
     regions = pd.concat(tables.values(), ignore_index=True)
@@ -78,12 +82,48 @@ def find_calls(adata: AnnData, key: str | None, max_qvalue: float, min_differenc
     for name, table in tables.items():
         tests = np.full((len(distinct), 2), np.nan)
         tests[place[regions["contrast"] == name]] = table[["qvalue", "difference"]].to_numpy(float)
-        every.append(calls(name, *tests.T, signed="direction" in table and name != overall))
-    if tool == "scan":
-        scan = StoredScan.of(adata, None, key)
-        return Called(scan, scan, every, distinct, Sites.of(adata, scan.selected()))
-    cohort = DmcfbFit.of(adata, None, found.record["fit_key"])
-    return Called(found, cohort, every, distinct, Sites.of(adata, cohort.var("pvalue").notna().to_numpy()))
+        every.append(calls(run, name, *tests.T, signed="direction" in table and name != overall))
+    if isinstance(run, StoredScan):
+        return Called(run, run, every, distinct, Sites.of(adata, run.selected()))
+    return Called(found, run, every, distinct, Sites.of(adata, run.var("pvalue").notna().to_numpy()))
+
+
+def _rows(fit: Stored) -> np.ndarray:
+    """Return the observations that took part, and are still there. Formats 1 and 2 do not name them."""
+    if not fit.has("obs", "status"):
+        return np.arange(fit.adata.n_obs)
+    return np.flatnonzero(fit.obs("status").isin([OK, WEIGHED_DOWN]))
+
+
+def _origins(fit: Stored, contrast: str) -> list[np.ndarray]:
+    """Return the observations whose level a change may have started from.
+
+    Between groups it is either side, since a reference is often just the first name in the alphabet. Along pseudotime
+    it is the early cells, or all cells, whose level is more precise.
+    """
+    rows = _rows(fit)
+    for name in ("time", "pseudotime"):
+        if fit.has("obs", name):
+            time = fit.obs(name).to_numpy(float)[rows]
+            return [time <= np.nanquantile(time, EARLY), np.ones(len(rows), bool)]
+    if not fit.has("obs", "group"):  # Variable regions: the level of all cells may have been moved, or not.
+        return [np.zeros(len(rows), bool), np.ones(len(rows), bool)]
+    group, names = fit.obs("group").to_numpy(dtype=object, na_value=None)[rows], np.array(fit.groups, dtype=object)
+    signs = _signs(fit, contrast, names)
+    return [pd.Series(group).isin(names[side]).to_numpy() for side in (signs < 0, signs > 0)]
+
+
+def _signs(fit: Stored, contrast: str, names: np.ndarray) -> np.ndarray:
+    """Return which side of a contrast each group is on. A test of any difference sets the first against the rest."""
+    if isinstance(fit, DmcfbFit) and contrast in fit.contrasts:
+        return fit.weights[fit.contrasts.index(contrast)]
+    if not isinstance(fit, DmcfbFit | StoredScan):  # Markers go by their group.
+        contrast = f"{contrast} vs {fit.record.get('settings', {}).get('reference', REST)}"
+    for own in names:
+        for other in [*names, REST]:
+            if contrast == f"{own} vs {other}":
+                return np.where(names == own, 1, -1 * ((names == other) | (other not in names)))
+    return np.where(names == names[0], -1, 1)
 
 
 def _mist_tests(fit: MistFit) -> list[tuple[str, np.ndarray, np.ndarray]]:

@@ -18,7 +18,7 @@ from .._core.log import keeping_warnings, logger
 from .._core.results import claim_slots, write_result
 from .._core.runner import Runner
 from .._enrichment import sets
-from .._enrichment.design import Candidates, coverage_of, of_features, of_regions
+from .._enrichment.design import Candidates, of_features, of_regions
 from .._enrichment.genes import NamedGenes, NearestGenes
 from .._enrichment.run import empty_table, run_enrichment
 from .._enrichment.stored import TOOL, as_result
@@ -66,8 +66,8 @@ def enrich(
     """Test which sets of regions, genes or motif hits hold more of a result's calls than chance would give them.
 
     The gains, the losses and all calls of each contrast are compared with what could have been called: other features,
-    or stretches of the genome, with like CpGs, width, coverage and level. Pass one of `regions`, `gene_sets` and
-    `motifs`. See :doc:`/enrichment`.
+    or stretches of the genome, with like CpGs, width, coverage and starting level. Pass one of `regions`, `gene_sets`
+    and `motifs`. See :doc:`/enrichment`.
 
     Parameters
     ----------
@@ -172,11 +172,7 @@ def _candidates(called: Called, rng: np.random.Generator, runner: Runner, scratc
     with open_source(met, called.rows, runner, **options) as source:
         if called.regions is None or sites is None:
             return of_features(met, called.calls, source, runner)
-        coverage = coverage_of(source, sites.columns, runner)
-    covered = coverage[:, 0] > 0
-    return of_regions(
-        called.regions, called.calls, sites.only(covered), coverage[covered], rng if called.is_search else None
-    )
+        return of_regions(called.regions, called.calls, sites, source, runner, rng if called.is_search else None)
 
 
 def _some_cytosines(met: AnnData, sites: Sites | None) -> pd.DataFrame | None:
