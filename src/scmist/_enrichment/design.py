@@ -106,7 +106,7 @@ def _measured(
     methylated, total = sums.reshape(len(first), 2, 2, -1).transpose(1, 3, 0, 2)
     levels = methylated / total.clip(1)
     levels = np.where(total[1:] > 0, levels[1:], levels[0])  # Shrinking all towards it would give changes away.
-    levels = np.arcsin(np.sqrt(levels.clip(0, 1))) * among[:, 1:].any(axis=0)[:, None, None]
+    levels = np.arcsin(np.sqrt(levels.clip(0, 1))) * among[:, 1:].max(axis=0)[:, None, None]
     return total[0], levels, {each.contrast: [numbers[mask.tobytes()] for mask in each.origins] for each in calls}
 
 
