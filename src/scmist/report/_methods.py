@@ -28,7 +28,7 @@ SENTENCES = {
     "dmcfb": "Differences at each CpG were tested by binomial functional regression (DMCFB; Shokoohi et al. 2024)",
     "dmrs": "Regions were tested by their CpGs' test statistics, against null tracks of the same statistics",
     "enrich": "Sets were tested for enrichment among the calls, against a background matched in CpGs, width, coverage "
-    "and level",
+    "and starting level",
     "link": "Regions were linked to nearby genes by their partial correlation across cells",
     "lead_lag": "Each change in methylation and in its partner was timed by the middle of a fitted switch",
     "cluster_trends": "Changing features were clustered by the shape of their curves",
