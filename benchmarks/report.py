@@ -7,8 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
-import numpy as np
-import pandas as pd
+import anndata
 from _common import run_sections, show
 
 import scmist
@@ -24,12 +23,16 @@ def reported(name, adata):
 
 
 def cohort(n_sites=28_000_000):
-    adata = scmist.datasets.simulate_cohort(n_sites, 3)
-    adata.var["chrom"] = pd.Categorical.from_codes(np.arange(n_sites) * N_CHROMOSOMES // n_sites, range(1, 23))
+    parts = [scmist.datasets.simulate_cohort(n_sites // N_CHROMOSOMES, 3, rng=seed) for seed in range(N_CHROMOSOMES)]
+    for number, part in enumerate(parts, 1):
+        part.var["chrom"] = f"chr{number}"
+        part.var_names = f"chr{number}:" + part.var["end"].astype(str)
+    adata = anndata.concat(parts, axis="var", merge="first")
+    del parts
     scmist.tl.check_samples(adata, "group")
     scmist.tl.dmcfb(adata, "group")
     scmist.tl.dmrs(adata)
-    reported(f"Sample checks, sites and regions of {n_sites:,} CpGs in 3 samples against 3", adata)
+    reported(f"Sample checks, sites and regions of {adata.n_vars:,} CpGs in 3 samples against 3", adata)
 
 
 def cells(n_features=30_000):
