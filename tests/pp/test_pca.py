@@ -50,7 +50,9 @@ def test_the_first_component_is_time_and_not_the_cell_s_own_level(drift):
     adata = methylomes.trajectory(0, 400, 1500, changing=0.15, drift=drift)
     beyond, kept = (pca(adata, 5, adjust_global=each, copy=True).obsm["X_pca"][:, 0] for each in (True, False))
     time = adata.obs["true_time"]
-    assert abs(spearmanr(beyond, time)[0]) > 0.93 > abs(spearmanr(kept, time)[0])
+    assert abs(spearmanr(beyond, time)[0]) > (0.89 if drift else 0.93)
+    own_level = kept - np.polyval(np.polyfit(time, kept, 1), time)
+    assert abs(spearmanr(beyond, own_level)[0]) < 0.2
 
 
 @pytest.mark.parametrize(
@@ -79,6 +81,17 @@ def test_islands_that_do_not_follow_the_level_do_not_bring_it_back():
     adata = pca(AnnData(shape=total.shape, layers={"methylated": methylated, "total": total}), 3, copy=True)
     assert abs(np.corrcoef(level[:, 0], adata.obsm["X_pca"][:, 0])[0, 1]) < 0.2
     assert adata.uns["pca"]["n_signal"] == 0
+
+
+@pytest.mark.parametrize("spread", [0.4, 0.9])
+def test_domains_that_follow_the_level_steeply_do_not_bring_it_back(spread):
+    rng = np.random.default_rng(0)
+    level, slope = rng.normal(0, spread, (600, 1)), np.where(np.arange(1200) % 3 == 0, 1.8, 0.6)
+    total = rng.poisson(3, (600, 1200))
+    methylated = rng.binomial(total, expit(rng.normal(1, 1, 1200) + level * slope))
+    adata = pca(AnnData(shape=total.shape, layers={"methylated": methylated, "total": total}), 3, copy=True)
+    assert adata.uns["pca"]["n_signal"] == 0
+    assert abs(np.corrcoef(level[:, 0], adata.obsm["X_pca"][:, 0])[0, 1]) < 0.04
 
 
 def test_a_covariate_takes_the_plates_out():

@@ -78,8 +78,8 @@ def held_out(
             keys = params.get("covariates", []), params.get("categorical", [])
             covariates = covariates_of(origin.data, origin.modality, *keys)[0]
         # A fold has less to go on, so it fits as many components as the whole did, and does not count them again.
-        n_fitted = max(record.get("n_signal", 0), 1)
-        n_comps = n_fitted if "n_signal" in record else N_COMPONENTS
+        n_fitted = record.get("n_signal", 0)
+        n_comps = max(n_fitted, 1) if "n_signal" in record else N_COMPONENTS
         settings, folds = Settings(n_comps, params.get("adjust_global", True), rho, dispersion, 0, n_fitted), []
         for fold in needed[needed >= 0]:
             scores = run_embedding(source, columns[of_embedded != fold], covariates, settings, runner).scores

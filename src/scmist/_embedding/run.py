@@ -39,8 +39,8 @@ class Settings:
     dispersion: float
     """The variance of an entry of weight 1, over m (1 − m)."""
     seed: int
-    n_fitted: int = 1
-    """The components that are fitted even if they lie within the noise. The loadings' prior may yet bring one out."""
+    n_fitted: int = 0
+    """The components that are known to be real, and are fitted even if they lie within the noise here."""
 
 
 def covariates_of(

@@ -1,6 +1,6 @@
 """Fit the components that stand above the noise, and fill up with faint ones."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components
@@ -24,10 +24,13 @@ class Embedding(Factors):
 def embed(
     sweep: Sweep, shape: tuple[int, int], nuisance: Nuisance, n_components: int, n_fitted: int, rng: np.random.Generator
 ) -> Embedding:
-    """Embed cells by features beyond the `nuisance`. Fit `n_fitted` components at least."""
+    """Embed cells by features beyond the `nuisance`. Fit `n_fitted` components at least, and always one."""
     vectors, n_signal = spectrum(sweep, shape, nuisance.design.shape[1] - 1, n_components, rng)
-    n_factors = min(max(n_signal, n_fitted), n_components)
-    factors = fit_factors(sweep, vectors[:, :n_factors], nuisance.design[:, -1])
+    n_factors, level = min(max(n_signal, n_fitted, 1), n_components), nuisance.design[:, -1:]
+    factors = fit_factors(sweep, vectors[:, :n_factors], level[:, 0])
+    if n_signal == n_fitted == 0:
+        # Noise keeps no part of the level, which is all that other chromosomes could confirm of it.
+        factors = replace(factors, scores=factors.scores - level @ np.linalg.lstsq(level, factors.scores)[0])
     known = np.column_stack([np.ones(shape[0]), factors.scores, vectors[:, n_factors:]])
     noise = np.linalg.qr(known)[0][:, 1 + n_factors :]
     slopes = np.concatenate(list(sweep(_slopes, noise.astype(np.float32))))

@@ -1,9 +1,9 @@
 """What is left of each level beyond its feature's mean, its cell's genome-wide level, and the covariates.
 
 Features follow the cells' level a little more or less than one for one, which would bring it back as a component. So
-those slopes are taken out too. They go with a feature's mean: unmethylated islands hardly follow at all. A feature
-whose slope lies far from those at its mean keeps the rest: it changes along with the level, as where types differ in
-their level, and not because of it.
+those slopes are taken out too. They go with a feature's mean: unmethylated islands hardly follow at all. Partially
+methylated domains follow steeply. The few features whose slope lies far from all that keep the rest: they change along
+with the level, as where types differ in their level, and not because of it.
 """
 
 from __future__ import annotations
@@ -18,9 +18,10 @@ import numpy as np
 from ..._stats.cell_levels import Levels, fitted_levels
 from ..._stats.products import Products, uncentred
 
-USUAL_SDS, OWN_SD = np.geomspace(0.05, 0.4, 13), 0.5
+USUAL_SDS, OWN_SD = np.geomspace(0.05, 1.1, 19), 0.5
 """The spreads of the two kinds of slope: those that are tried for the usual kind, and that of the other."""
-OWN_SHARES = np.geomspace(1e-4, 0.9, 12)
+OWN_SHARES = np.geomspace(1e-4, 0.1, 9)
+"""The other kind is rare. What moves more features shows beyond the level too, unless it is the level itself."""
 MAX_BINS, BIN_FEATURES = 20, 100
 """The trend of the slopes runs through at most so many bins of the features' means, of at least so many features."""
 EFFECT_SD = 10.0
@@ -102,7 +103,7 @@ class Nuisance(NamedTuple):
 
 
 class _Regression(NamedTuple):
-    """One step of a logistic regression of each feature on the design, from the trend's slope on the cells' level."""
+    """One step of a logistic regression of each feature on the design, from the trend's slope plus `start`."""
 
     mean: np.ndarray
     weights: np.ndarray
@@ -112,9 +113,9 @@ class _Regression(NamedTuple):
     """Of each effect with the last."""
 
     @classmethod
-    def of(cls, block: Levels, nuisance: Nuisance) -> _Regression:
+    def of(cls, block: Levels, nuisance: Nuisance, start: np.ndarray | float = 0.0) -> _Regression:
         mean = np.einsum("fi,fi->f", block.weight, block.level) / (block.weight.sum(axis=1) + 1e-9)
-        fitted = fitted_levels(block, np.outer(1 + nuisance.trend(mean), nuisance.shift))
+        fitted = fitted_levels(block, np.outer(1 + nuisance.trend(mean) + start, nuisance.shift))
         weights, weighted = block.weight * fitted * (1 - fitted), block.weight * (block.level - fitted)
         identity, gradient = np.eye(nuisance.design.shape[1]), weighted @ nuisance.design
         sides = np.stack(np.broadcast_arrays(gradient, nuisance.dispersion * identity[-1]), axis=2)
@@ -145,13 +146,16 @@ class Residuals:
     @classmethod
     def of(cls, features: slice, block: Levels, nuisance: Nuisance) -> Residuals:
         """Fit each feature, and scale it by its own noise."""
-        fit = _Regression.of(block, nuisance)
-        mean, slope, error = fit.slopes
-        kept = slope - nuisance.prior.usual_part(slope, error)
+        start = nuisance.prior.usual_part(*_Regression.of(block, nuisance).slopes[1:])
+        # One step leaves the curvature of steep slopes, which would be a component.
+        fit = _Regression.of(block, nuisance, start)
+        mean, step, error = fit.slopes
+        kept = start + step - nuisance.prior.usual_part(start + step, error)
         effects = (fit.effects - fit.covariance * (kept / error)[:, None]).astype(np.float32)
         weighted = fit.weighted - fit.weights * (effects @ nuisance.design.T)
         inverse, n_seen = 1 / np.maximum(block.weight, 1), np.count_nonzero(block.weight, axis=1)
         unit = np.einsum("fi,fi->f", fit.weights, inverse) / np.maximum(n_seen, 1) + 1e-12
         squares = np.einsum("fi,fi,fi->f", weighted, weighted, inverse) / unit
         precision = ((n_seen + PRIOR_CELLS) / (squares + PRIOR_CELLS * nuisance.dispersion)).astype(np.float32)[:, None]
-        return cls(features, fit.weights * precision, weighted * precision, unit, effects[:, -1] + nuisance.trend(mean))
+        slope = nuisance.trend(mean) + start + effects[:, -1]
+        return cls(features, fit.weights * precision, weighted * precision, unit, slope)
