@@ -14,13 +14,13 @@ def test_basis_is_scipys_cubic_b_spline(gaps, resolution):
     place, single = basis.coordinate - REACH * basis.segment, np.bincount(basis.segment)[basis.segment] == 1
     expected = BSpline.design_matrix(place, np.arange(-3.0, basis.n_functions + 1), 3).toarray()
     expected[single] = np.eye(basis.n_functions)[basis.first[single]]
-    np.testing.assert_allclose(basis.matrix().toarray(), expected, atol=1e-9)
+    np.testing.assert_allclose(basis.matrix.toarray(), expected, atol=1e-9)
 
 
 @given(gap_lists)
 def test_no_function_reaches_across_a_large_gap(gaps):
     gaps = np.array(gaps, dtype=float)
-    matrix = Basis.along(gaps, 8, 5000).matrix().toarray()
+    matrix = Basis.along(gaps, 8, 5000).matrix.toarray()
     segment = np.cumsum(gaps > 5000)
     assert not (matrix @ matrix.T)[segment[:, None] != segment].any()
 
@@ -35,5 +35,5 @@ def test_window_sums_equal_a_dense_product_that_stays_within_segments(gaps, powe
 
 
 def test_distant_sites_share_less_than_close_ones():
-    matrix = Basis.along(np.array([np.inf, 20, 4000]), 8, 5000).matrix().toarray()
+    matrix = Basis.along(np.array([np.inf, 20, 4000]), 8, 5000).matrix.toarray()
     assert matrix[1] @ matrix[2] < matrix[0] @ matrix[1] / 5

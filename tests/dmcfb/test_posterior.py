@@ -57,7 +57,7 @@ def problem(request):
 
 def dense_laplace(reads, basis, cohort, _):
     """Return the groups' logits at the mode, and the deviations of the first contrast and the first group."""
-    b = basis.matrix().toarray()
+    b = basis.matrix.toarray()
 
     def covariance(correlation, scale):
         return toeplitz(correlation ** np.arange(b.shape[1])) * np.outer(scale, scale)
@@ -123,4 +123,6 @@ def test_banded_algebra_equals_dense(size, seed):
     banded.factorise(band)
     banded.solve(band, right)
     np.testing.assert_allclose(right, expected, atol=1e-9)
-    np.testing.assert_allclose(banded.lower_inverses(band).transpose(2, 0, 1), np.tril(inverses), atol=1e-9)
+    found = np.zeros((len(band), len(band), band.shape[2]))
+    banded.lower_inverses(band, found)
+    np.testing.assert_allclose(found.transpose(2, 0, 1), np.tril(inverses), atol=1e-9)

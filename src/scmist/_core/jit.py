@@ -9,6 +9,8 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from llvmlite import binding as llvm
+from numba.core.compiler import Compiler
 
 from .sources import source_digest
 
@@ -18,11 +20,26 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "arcp", "nsz"}}
 
 
+class _Compiler(Compiler):
+    """Checks whether arrays overlap in each inner loop, as LLVM did before version 18.
+
+    Checked once for a whole nest of loops, two rows of one array seem to overlap, and the loop runs without vectors.
+    """
+
+    def compile_extra(self, func: Callable[..., Any]) -> Any:
+        llvm.set_option("", "--hoist-runtime-checks=false")
+        try:
+            return super().compile_extra(func)
+        finally:
+            llvm.set_option("", "--hoist-runtime-checks=true")
+
+
 def kernel(function: Function) -> Function:
     """Compile a serial entry point that releases the GIL, and cache it on disk for later processes."""
     if numba.config.DISABLE_JIT:
         return np.errstate(all="ignore")(function)  # Compiled code overflows in silence too.
-    compiled = numba.njit(no_cfunc_wrapper=True, **_OPTIONS)(function)
+    compiler = _Compiler if llvm.llvm_version_info[0] >= 18 else Compiler
+    compiled = numba.njit(no_cfunc_wrapper=True, pipeline_class=compiler, **_OPTIONS)(function)
     # numba watches only a kernel's own file, and names the cache after the kernel. So the name, while numba reads it,
     # holds a digest of every file that a helper, a constant or an option can come from.
     name, file = function.__qualname__, Path(function.__code__.co_filename)

@@ -16,6 +16,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakSet
 
+import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from .checks import check_integer
@@ -98,6 +99,7 @@ class Runner:
 
     @contextmanager
     def _threads(self, function: Callable[..., Any], shared: tuple[Any, ...]) -> Iterator[Submit]:
+        _reuse_freed_memory()
         cancelled = threading.Event()
         pool = ThreadPoolExecutor(self.n_workers, initializer=setattr, initargs=(_worker, "cancelled", cancelled))
         futures: WeakSet[Future[Any]] = WeakSet()
@@ -128,6 +130,14 @@ def _thread_pools(_n_modules: int) -> ThreadpoolController:
     return ThreadpoolController()
 
 
+def _reuse_freed_memory() -> None:
+    """Keep glibc from handing each block's arrays back to the system, only to fault them in again for the next.
+
+    It keeps twice the size of the largest array, up to 32 MB, that was ever freed (see ``man mallopt``).
+    """
+    np.empty(31 * 2**20, np.uint8)
+
+
 def _awaited(future: Any) -> Any:
     """Wait in short steps. On Windows, and once polars is imported, Ctrl-C does not break into an endless wait."""
     while not future.done():
@@ -151,6 +161,7 @@ class _Job:
     shared: tuple[Any, ...]
 
     def itself(self) -> _Job:
+        _reuse_freed_memory()
         return self
 
     def run(self, item: _Item) -> Any:

@@ -77,7 +77,7 @@ def run(
     arrays: dict[str, np.ndarray] = {}
     pvalue = np.full(n_vars, np.nan)
     levels = np.full(adata.shape, np.nan, dtype=np.float32) if settings.impute else None
-    fitted = runner.map(_fit, tasks, design.cohort, surveyed, settings, n_tracks, description="Fitting")
+    fitted = runner.map(_fit, tasks, surveyed, settings, n_tracks, description="Fitting")
     for task, (results, overall) in zip(tasks, fitted, strict=True):
         columns = task.block.columns[task.kept]
         for name, blank in blanks.items():
@@ -94,7 +94,14 @@ def run(
         arrays["log10_qvalue"][:, c] = values
     flags = {name: arrays.pop(name) for name in ("alone", "converged", "n_groups_covered")}
     return Fit(
-        surveyed.parameters, surveyed.weights, conversion, arrays, pvalue, qvalues(pvalue), levels=levels, **flags
+        surveyed.parameters,
+        surveyed.cohort.weights,
+        conversion,
+        arrays,
+        pvalue,
+        qvalues(pvalue),
+        levels=levels,
+        **flags,
     )
 
 
@@ -138,7 +145,7 @@ class DmcfbAgain:
         for design in designs:
             surveyed = survey(sample, design.cohort, settings, shifts, escaped)
             tasks = _tasks(source, design, gaps, settings, surveyed.parameters)
-            pvalues = np.concatenate(list(runner.map(_test, tasks, design.cohort, surveyed, description="Testing")))
+            pvalues = np.concatenate(list(runner.map(_test, tasks, surveyed, description="Testing")))
             yield pvalues, qvalues(pvalues)
 
 
@@ -232,15 +239,13 @@ def _tasks(source: Source, design: Design, gaps: np.ndarray, settings: Settings,
     return tasks
 
 
-def _test(task: _Task, cohort: Cohort, surveyed: Survey) -> np.ndarray:
-    return simes(two_sided(Stretch(task.counts(), cohort, surveyed).tests.z[task.kept]))
+def _test(task: _Task, surveyed: Survey) -> np.ndarray:
+    return simes(two_sided(Stretch(task.counts(), surveyed).tests.z[task.kept]))
 
 
-def _fit(
-    task: _Task, cohort: Cohort, surveyed: Survey, settings: Settings, n_tracks: int
-) -> tuple[SiteResults, np.ndarray]:
+def _fit(task: _Task, surveyed: Survey, settings: Settings, n_tracks: int) -> tuple[SiteResults, np.ndarray]:
     rng = np.random.default_rng([settings.seed, task.stream])
-    results = Stretch(task.counts(), cohort, surveyed).results(settings, n_tracks, rng)
+    results = Stretch(task.counts(), surveyed).results(settings, n_tracks, rng)
     results = SiteResults(*(array[task.kept] for array in results))
     return results, simes(two_sided(results.z))
 

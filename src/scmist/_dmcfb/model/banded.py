@@ -5,7 +5,7 @@
 
 import numpy as np
 
-from ..._core.jit import kernel
+from ..._core.jit import inlined, kernel
 from .basis import ORDER
 
 
@@ -44,32 +44,29 @@ def solve(factor: np.ndarray, x: np.ndarray) -> None:
             x[k, i] *= factor[k, 0, i]
 
 
-def lower_inverses(factor: np.ndarray) -> np.ndarray:
-    """Return the inverses as (size, size, matrices), with zeros above the diagonal."""
-    size, _, n_matrices = factor.shape
-    slopes = np.zeros((size, ORDER, n_matrices))
-    for j in range(1, ORDER):
-        slopes[:-j, j] = -factor[j:, j] * factor[:-j, 0]
-    slopes[:, 0] = factor[:, 0] ** 2
-    inverses = np.zeros((size, size, n_matrices))
-    _recur(slopes, inverses)
-    return inverses
-
-
 @kernel
-def _recur(slopes: np.ndarray, inverses: np.ndarray) -> None:
-    """Fill in the lower triangles by Takahashi's recursion, in which an entry follows from the three to its right."""
-    size, _, n_matrices = slopes.shape
-    for m in range(size - 1, -1, -1):
-        for i in range(n_matrices):
-            inverses[m, m, i] = slopes[m, 0, i]
-    for k in range(size - 2, -1, -1):
+def lower_inverses(factor: np.ndarray, inverses: np.ndarray) -> None:
+    """Fill in the lower triangles of (size, size, matrices) inverses by Takahashi's recursion.
+
+    An entry follows from the three to its right.
+    """
+    size, _, n_matrices = factor.shape
+    slopes = np.zeros((ORDER, n_matrices))
+    for k in range(size - 1, -1, -1):
+        for j in range(1, min(size - k, ORDER)):
+            for i in range(n_matrices):
+                slopes[j, i] = -factor[k + j, j, i] * factor[k, 0, i]
+        # Past the last row the slopes are 0, and any entry that is known serves.
+        a, b, c = min(k + 1, size - 1), min(k + 2, size - 1), min(k + 3, size - 1)
         for m in range(size - 1, k - 1, -1):
-            entry = inverses[m, k]
-            for j in range(1, min(size - k, ORDER)):
-                slope, known = slopes[k, j], inverses[max(m, k + j), min(m, k + j)]
-                for i in range(n_matrices):
-                    entry[i] += slope[i] * known[i]
+            for i in range(n_matrices):
+                inverses[m, k, i] = (m == k) * factor[k, 0, i] ** 2
+            for i in range(n_matrices if k < size - 1 else 0):
+                inverses[m, k, i] += (
+                    slopes[1, i] * inverses[max(m, a), min(m, a), i]
+                    + slopes[2, i] * inverses[max(m, b), min(m, b), i]
+                    + slopes[3, i] * inverses[max(m, c), min(m, c), i]
+                )
 
 
 def times_tridiagonal(band: np.ndarray, x: np.ndarray) -> np.ndarray:
@@ -80,10 +77,21 @@ def times_tridiagonal(band: np.ndarray, x: np.ndarray) -> np.ndarray:
     return product
 
 
-def as_dense(band: np.ndarray) -> np.ndarray:
-    """Turn tridiagonal matrices of shape (..., size, 2) into (..., size, size)."""
-    k = np.arange(band.shape[-2])
-    dense = np.zeros((*band.shape[:-1], len(k)))
-    dense[..., k, k] = band[..., 0]
-    dense[..., k[1:], k[:-1]] = dense[..., k[:-1], k[1:]] = band[..., 1:, 1]
-    return dense
+@inlined
+def marginal_precision(
+    prior: np.ndarray, weight: float, sums: np.ndarray, half: np.ndarray, rows: np.ndarray, start: int
+) -> None:
+    """Write weight · Q − Q sums Q into the columns from `start`, for a tridiagonal Q.
+
+    `sums` and the scratch space `half` have a border of zeros, and `prior` a last row of them.
+    """
+    size = len(rows)
+    for k in range(size):
+        below, middle, above = prior[k, 1], prior[k, 0], prior[k + 1, 1]
+        for m in range(size):
+            half[m + 1, k + 1] = -(below * sums[k, m + 1] + middle * sums[k + 1, m + 1] + above * sums[k + 2, m + 1])
+        half[k + 1, k + 1] += weight
+    for k in range(size):
+        below, middle, above, row = prior[k, 1], prior[k, 0], prior[k + 1, 1], rows[k, start:]
+        for m in range(size):
+            row[m] = below * half[k, m + 1] + middle * half[k + 1, m + 1] + above * half[k + 2, m + 1]

@@ -1,6 +1,7 @@
 """Cubic B-splines along the genome, and sums over a site's neighbours on the same axis."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -64,14 +65,15 @@ class Basis:
         """The number of basis functions."""
         return int(self.first[-1]) + ORDER
 
+    @cached_property
     def matrix(self) -> sparse.csr_array:
-        """Return the basis as a matrix of sites by functions."""
+        """The basis as a matrix of sites by functions."""
         columns = (self.first[:, None] + np.arange(ORDER)).ravel()
         return sparse.csr_array((self.values.ravel(), columns, np.arange(0, len(columns) + 1, ORDER)))
 
     def function_means(self, values: np.ndarray, weight: np.ndarray) -> np.ndarray:
         """Return the weighted mean of the sites' values under each function, or 0 where there is no weight."""
-        transposed = self.matrix().T
+        transposed = self.matrix.T
         return transposed @ (weight * values) / (transposed @ weight + 1e-300)
 
     def autoregression(self, correlation: float) -> np.ndarray:
@@ -84,22 +86,32 @@ class Basis:
         innovation = 1 - link**2
         return np.column_stack([1 / innovation[:-1] + link[1:] ** 2 / innovation[1:], -(link / innovation)[:-1]])
 
-    def spans(self, reach: float) -> tuple[np.ndarray, np.ndarray]:
+    def spans(self, reach: float, sites: np.ndarray | slice = slice(None)) -> tuple[np.ndarray, np.ndarray]:
         """Return the first site less than `reach` knot intervals from each site in its segment, and the last plus 1."""
         place = self.coordinate + reach * self.segment
-        return np.searchsorted(place, place - reach, side="right"), np.searchsorted(place, place + reach)
+        return np.searchsorted(place, place[sites] - reach, side="right"), np.searchsorted(place, place[sites] + reach)
 
+    @cached_property
     def middles(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return the middle site of each knot interval, and the interval's number of sites."""
+        """The middle site of each knot interval, and the interval's number of sites."""
         first = np.flatnonzero(np.diff(self.first, prepend=-1))
         sizes = np.diff(first, append=len(self.first))
         return first + sizes // 2, sizes
 
     def window_sums(self, values: np.ndarray, power: int = 1) -> np.ndarray:
         """Sum each column over each site's window, weighted by `closeness` or, with `power` 2, by its square."""
+        start, stop, weights = self._windows
         sums = np.zeros(values.shape)
-        _add_neighbours(self.coordinate, np.ascontiguousarray(values, dtype=float), power, sums)
+        _add_neighbours(start, stop, weights[power - 1], np.ascontiguousarray(values, dtype=float), sums)
         return sums
+
+    @cached_property
+    def _windows(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each window's first site, its last plus 1, and its weights and their squares, end to end."""
+        start, stop = (ends.view(np.uint64) for ends in self.spans(REACH))
+        weights = np.empty((2, int((stop - start).sum())))
+        _weigh_windows(self.coordinate, start, stop, weights)
+        return start, stop, weights
 
 
 @inlined
@@ -110,16 +122,35 @@ def closeness(distance: float) -> float:
 
 
 @kernel
-def _add_neighbours(coordinate: np.ndarray, values: np.ndarray, power: int, sums: np.ndarray) -> None:
-    n_sites, width = values.shape
-    start = 0
-    for t in range(n_sites):
-        while coordinate[t] - coordinate[start] >= REACH:
-            start += 1
-        s = start
-        while s < n_sites and coordinate[s] - coordinate[t] < REACH:
-            near = closeness(coordinate[s] - coordinate[t])
-            weight = near if power == 1 else near * near
-            for i in range(width):
-                sums[t, i] += weight * values[s, i]
-            s += 1
+def _weigh_windows(coordinate: np.ndarray, start: np.ndarray, stop: np.ndarray, weights: np.ndarray) -> None:
+    n = np.uint64(0)
+    for t in range(len(start)):
+        for s in range(stop[t] - start[t]):
+            near = closeness(coordinate[start[t] + s] - coordinate[t])
+            weights[0, n + s], weights[1, n + s] = near, near * near
+        n += stop[t] - start[t]
+
+
+@kernel
+def _add_neighbours(
+    start: np.ndarray, stop: np.ndarray, weights: np.ndarray, values: np.ndarray, sums: np.ndarray
+) -> None:
+    """Sum few columns one by one, and many by four neighbours at a time, which spares most loads and stores."""
+    n = 0
+    for t in range(len(start)):
+        near = values[start[t] : stop[t]]
+        own, n = weights[n : n + len(near)], n + len(near)
+        if values.shape[1] < 4:
+            for i in range(values.shape[1]):
+                total = 0.0
+                for s in range(len(near)):
+                    total += own[s] * near[s, i]
+                sums[t, i] = total
+            continue
+        for s in range(0, len(near) - 3, 4):
+            a, b, c, d = own[s], own[s + 1], own[s + 2], own[s + 3]
+            for i in range(values.shape[1]):
+                sums[t, i] += a * near[s, i] + b * near[s + 1, i] + c * near[s + 2, i] + d * near[s + 3, i]
+        for s in range(len(near) - len(near) % 4, len(near)):
+            for i in range(values.shape[1]):
+                sums[t, i] += own[s] * near[s, i]

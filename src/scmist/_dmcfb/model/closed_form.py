@@ -13,7 +13,6 @@ the whole stretch.
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 
 from ..._core import vector_math
 from ..._core.jit import kernel
@@ -39,10 +38,11 @@ def closed_form(reads: Reads, basis: Basis, cohort: Cohort, priors: Priors, bloc
     fit = _Newton(reads, basis, cohort, priors, _Blocks(basis.n_functions, min(block_width, basis.n_functions)))
     moving = np.ones(len(reads.total), dtype=bool)
     for _ in range(MAX_ITERATIONS):
-        moving = fit.step(np.unique((basis.first[moving, None] + [0, ORDER - 1]) // fit.blocks.width)) > TOLERANCE
+        functions = np.flatnonzero(np.bincount(basis.first[moving]))
+        moving = fit.step(np.unique((functions[:, None] + [0, ORDER - 1]) // fit.blocks.width)) > TOLERANCE
         if not moving.any():
             break
-    groups = (basis.matrix() @ fit.shared) @ cohort.points.T + fit.site[:, None]
+    groups = (basis.matrix @ fit.shared) @ cohort.points.T + fit.site[:, None]
     return Posterior(groups, fit.covariance(), fit.logits, ~moving)
 
 
@@ -97,15 +97,18 @@ class _Newton:
         self.shared[:, 0] = basis.function_means(pooled, np.minimum(total, 1))
         information = (methylated + 0.5) * (total - methylated + 0.5) / (total + 1) * (total > 0)
         self.site_variance = 1 / (information + priors.site_scale**-2)
-        baseline = basis.matrix() @ self.shared[:, 0]
+        baseline = basis.matrix @ self.shared[:, 0]
         self.site = (pooled - baseline) * information * self.site_variance
         self.subjects = np.zeros((basis.n_functions, cohort.n_subjects))
         self.anchor = (baseline + self.site)[:, None] + reads.offset
         self.weight, self.response, self.logits = np.empty((3, *self.anchor.shape))
         self.precision = np.empty((blocks.count, n_terms * blocks.size, n_terms * blocks.size))
         self.sample_prior, weighted = priors.sample * cohort.weights, cohort.design * cohort.weights[:, None]
-        self.products = (weighted[:, :, None] * cohort.design[:, None, :]).reshape(n_samples, -1)
-        self.by_subject = cohort.by_subject
+        later, earlier = np.tril_indices(n_terms)
+        self.products = weighted[:, later] * cohort.design[:, earlier]
+        every = np.arange(blocks.count)
+        self.own_blocks = np.pad(blocks.take_band(priors.sample, every)[..., 0], [(0, 0), (0, 1), (0, 0)])
+        self.shared_blocks = blocks.take_band(priors.shared, every)
 
     def step(self, blocks: np.ndarray) -> np.ndarray:
         """Take one step in the given blocks, and return how far each site's levels moved."""
@@ -120,7 +123,7 @@ class _Newton:
         pull = banded.times_tridiagonal(self.sample_prior, self._samples(factor, score) - self._means())
         gradient = pull @ design - banded.times_tridiagonal(priors.shared, self.shared)
         if priors.subject is not None:
-            pull = (self.by_subject @ pull.T).T - banded.times_tridiagonal(priors.subject, self.subjects)
+            pull = (self.cohort.by_subject @ pull.T).T - banded.times_tridiagonal(priors.subject, self.subjects)
         at_once = -(-CURVES_AT_ONCE // len(design))
         band /= self.cohort.weights
         for start in range(0, len(blocks), at_once):
@@ -147,22 +150,16 @@ class _Newton:
         (n_samples, n_terms), size, take_band = self.cohort.design.shape, self.blocks.size, self.blocks.take_band
         factor = np.ascontiguousarray(take_band(band, blocks).transpose(1, 2, 0, 3)).reshape(size, ORDER, -1)
         banded.factorise(factor)
-        inverses = banded.lower_inverses(factor).reshape(size, size, len(blocks), n_samples)
-        own = take_band(self.priors.sample, blocks)[..., 0]
-
-        sums = (
-            (inverses.reshape(-1, n_samples) @ self.products).reshape(size, size, len(blocks), -1).transpose(2, 3, 0, 1)
-        )
-        sums, dense = sums + np.tril(sums, -1).swapaxes(2, 3), banded.as_dense(own)[:, None]
-        precision = self.products.sum(axis=0)[:, None, None] * dense - dense @ sums @ dense
-        precision[:, :: n_terms + 1] += banded.as_dense(take_band(self.priors.shared, blocks).transpose(0, 3, 1, 2))
-        precision = precision.reshape(-1, n_terms, n_terms, size, size).swapaxes(2, 3)
-        precision = precision.reshape(len(blocks), n_terms * size, -1)
+        inverses = np.zeros((size, size, len(blocks), n_samples))
+        banded.lower_inverses(factor, inverses.reshape(size, size, -1))
+        sums = (self.products.T @ inverses.reshape(-1, n_samples).T).reshape(-1, size, size, len(blocks))
+        own, precision = self.own_blocks[blocks], np.empty((len(blocks), *self.precision.shape[1:]))
+        _assemble(sums, self.products.sum(axis=0), own, self.shared_blocks[blocks], precision)
         right = self.blocks.take(gradient, blocks).swapaxes(1, 2).reshape(len(blocks), -1, 1)
 
         subjects = None
         if self.priors.subject is not None:
-            prior = take_band(self.priors.subject, blocks)[..., 0]
+            prior = take_band(self.priors.subject, blocks)[..., 0].copy()
             subjects = EliminatedSubjects(inverses, own, prior, self.blocks.take(pull, blocks), self.cohort)
             precision, right = subjects.reduce(precision, right)
         step = np.linalg.solve(precision, right)[..., 0]
@@ -177,15 +174,48 @@ class _Newton:
         n_terms, near = points.shape[1], np.arange(self.blocks.width)[:, None] + np.arange(ORDER) + MARGIN - 1
         inverse = np.linalg.inv(self.precision).reshape(-1, n_terms, size, n_terms, size).transpose(0, 2, 4, 1, 3)
         # For each function, the covariance of the one before it, itself and the next two: those of one knot interval.
-        by_interval = inverse[:, near[:, :, None], near[:, None, :]].reshape(-1, ORDER**2, n_terms**2)
-        products = (basis.values[:, :, None] * basis.values[:, None, :]).reshape(-1, ORDER**2)
-        columns = (basis.first[:, None] + 1) * ORDER**2 + np.arange(ORDER**2)
-        shape = len(products), len(by_interval) * ORDER**2
-        weights = sparse.csr_array(
-            (products.ravel(), columns.ravel(), np.arange(0, products.size + 1, ORDER**2)), shape
-        )
-        terms = (weights @ by_interval.reshape(-1, n_terms**2)).reshape(-1, n_terms, n_terms)
-        return points @ terms @ points.T + self.site_variance[:, None, None]
+        by_interval = inverse[:, near[:, :, None], near[:, None, :]].reshape(-1, n_terms**2)
+        terms = np.zeros((len(basis.first), n_terms**2))
+        _at_sites(by_interval, basis.first, basis.values, terms)
+        half = (terms.reshape(-1, n_terms) @ points.T).reshape(len(terms), n_terms, -1)
+        groups = half.swapaxes(1, 2).reshape(-1, n_terms) @ points.T
+        return groups.reshape(len(terms), len(points), -1) + self.site_variance[:, None, None]
+
+
+@kernel
+def _assemble(sums: np.ndarray, totals: np.ndarray, own: np.ndarray, shared: np.ndarray, out: np.ndarray) -> None:
+    """Fill in each block's precision. For each pair of terms, `sums` has the lower triangle of Σ x x' A_i⁻¹."""
+    size, n_terms = sums.shape[1], shared.shape[3]
+    whole, half = np.zeros((size + 2, size + 2)), np.zeros((size + 2, size + 2))
+    for block in range(len(out)):
+        for a in range(n_terms):
+            rows = out[block, a * size : (a + 1) * size]
+            for b in range(a + 1):
+                pair = a * (a + 1) // 2 + b
+                for k in range(size):
+                    for m in range(k + 1):
+                        whole[k + 1, m + 1] = whole[m + 1, k + 1] = sums[pair, k, m, block]
+                banded.marginal_precision(own[block], totals[pair], whole, half, rows, b * size)
+                for k in range(size if b < a else 0):
+                    for m in range(size):
+                        out[block, b * size + k, a * size + m] = rows[k, b * size + m]
+            for k in range(size):
+                rows[k, a * size + k] += shared[block, k, 0, a]
+                if k:
+                    rows[k, a * size + k - 1] += shared[block, k, 1, a]
+                    rows[k - 1, a * size + k] += shared[block, k, 1, a]
+
+
+@kernel
+def _at_sites(by_interval: np.ndarray, first: np.ndarray, values: np.ndarray, out: np.ndarray) -> None:
+    """Add up the covariances of each site's pairs of functions."""
+    for t in range(len(out)):
+        for c in range(out.shape[1]):
+            total = 0.0
+            for a in range(ORDER):
+                for b in range(ORDER):
+                    total += values[t, a] * values[t, b] * by_interval[((first[t] + 1) * ORDER + a) * ORDER + b, c]
+            out[t, c] = total
 
 
 @kernel

@@ -79,8 +79,8 @@ class Responses(NamedTuple):
 
     def in_domains(self, basis: Basis) -> "Responses":
         """Sum the windows of the knot intervals' middles over each one's wide surroundings."""
-        middles = basis.middles()[0]
-        start, stop = (np.searchsorted(middles, ends[middles]) for ends in basis.spans(DOMAIN_REACH))
+        middles = basis.middles[0]
+        start, stop = (np.searchsorted(middles, ends) for ends in basis.spans(DOMAIN_REACH, middles))
         windows = self.at(middles)
         running = np.pad(np.array(windows[:2]).cumsum(axis=1), [(0, 0), (1, 0), (0, 0)])
         score, information = running[:, stop] - running[:, start]

@@ -42,7 +42,7 @@ class _Chain:
 
     def __init__(self, reads: Reads, basis: Basis, cohort: Cohort, priors: Priors, rng: np.random.Generator) -> None:
         self.reads, self.cohort, self.priors, self.rng = reads, cohort, priors, rng
-        self.matrix, self.by_subject = basis.matrix(), cohort.by_subject
+        self.matrix, self.by_subject = basis.matrix, cohort.by_subject
         self.transposed = sparse.csr_array(self.matrix.T)
         # Times the weights, this gives the diagonals of B'WB in LAPACK's upper band form.
         shifts = [sparse.eye_array(basis.n_functions, k=-j) for j in range(ORDER - 1, -1, -1)]

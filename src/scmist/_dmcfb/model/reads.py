@@ -80,4 +80,4 @@ def relative_depth(total: np.ndarray, weight: np.ndarray, basis: Basis) -> np.nd
     """
     depth = np.log(total.astype(np.float32) + 1)
     depth = depth - depth.sum(axis=1, keepdims=True) / np.maximum(np.count_nonzero(total, axis=1), 1)[:, None]
-    return (depth - basis.matrix() @ basis.function_means(depth, weight)) * (total > 0)
+    return (depth - basis.matrix @ basis.function_means(depth, weight)) * (total > 0)

@@ -1,6 +1,5 @@
 """Test and fit one stretch of the genome: the unit of work of a run."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +9,6 @@ from ..._genome.regions import NULL_UNIT
 from ..._stats.conversion import evened
 from .basis import Basis
 from .closed_form import closed_form
-from .cohort import Cohort
 from .gibbs import gibbs
 from .global_level import shift_at
 from .reads import Counts, effective_counts, relative_depth
@@ -49,8 +47,8 @@ class SiteResults(NamedTuple):
 class Stretch:
     """Consecutive sites, and their tests."""
 
-    def __init__(self, counts: Counts, cohort: Cohort, survey: Survey) -> None:
-        parameters, cohort = survey.parameters, replace(cohort, weights=survey.weights)
+    def __init__(self, counts: Counts, survey: Survey) -> None:
+        parameters, cohort = survey.parameters, survey.cohort
         self.counts, self.cohort, self.parameters = counts, cohort, parameters
         self.basis = Basis.along(counts.gaps, parameters.resolution, parameters.max_gap)
         self.methylated, self.total = effective_counts(
@@ -102,7 +100,9 @@ class Stretch:
         if self.shift is not None:
             offset += self.shift
         weights = self.cohort.weights
-        reads = Reads(self.methylated[rows] * weights, self.total[rows] * weights, offset[rows], self.escaped)
+        reads = Reads(*(x.take(rows, axis=0) for x in (self.methylated, self.total, offset)), self.escaped)
+        reads.methylated[:] *= weights
+        reads.total[:] *= weights
         reads.methylated[own] = reads.total[own] = 0
 
         squares = (self.tests.estimate**2 / np.square(self.cohort.signs).sum(axis=1)).mean(axis=1)

@@ -8,6 +8,7 @@ to the shared curves by T = Σ x_i' ⊗ M_i. With S = LL', Gaussian elimination 
 import numpy as np
 
 from ..._core.jit import inlined, kernel
+from .banded import marginal_precision
 from .cohort import Cohort
 
 
@@ -17,16 +18,14 @@ class EliminatedSubjects:
     def __init__(
         self, inverses: np.ndarray, sample: np.ndarray, subject: np.ndarray, gradient: np.ndarray, cohort: Cohort
     ) -> None:
-        """Take the lower triangles of A_i⁻¹, both priors as (blocks, size, 2), and g as (blocks, size, subjects)."""
+        """Take the lower triangles of A_i⁻¹, each block's two priors, and g as (blocks, size, subjects)."""
         n_blocks, size, n_subjects = gradient.shape
         self.size = size
         self.rows = np.empty((n_blocks, n_subjects, size, (1 + cohort.design.shape[1]) * size + 1))
         self.rows[..., -1] = gradient.swapaxes(1, 2)
-        # A row of zeros at each end saves the kernel from testing for the ends.
-        sample = np.pad(sample, [(0, 0), (0, 1), (0, 0)])
         work = np.zeros((2, size + 2, size + 2))
         design = cohort.design * cohort.weights[:, None]
-        _eliminate(inverses, sample, np.ascontiguousarray(subject), design, cohort.edges, work, self.rows)
+        _eliminate(inverses, sample, subject, design, cohort.edges, work, self.rows)
 
     def reduce(self, precision: np.ndarray, gradient: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the shared curves' precision less Σ T'S⁻¹T, and their gradient less Σ T'S⁻¹g."""
@@ -60,7 +59,7 @@ def _eliminate(
             rows = out[b, s]
             for term in range(design.shape[1]):
                 weight = _sum_inverses(inverses, b, design, term, edges[s], edges[s + 1], work[0])
-                _marginal_precision(sample[b], weight, work[0], work[1], rows, (1 + term) * size)
+                marginal_precision(sample[b], weight, work[0], work[1], rows, (1 + term) * size)
             for k in range(size):
                 # The baseline's column holds the samples' weights, so its part of T is Σ M_i.
                 for m in range(size):
@@ -85,23 +84,6 @@ def _sum_inverses(
                 value = x * inverses[k, m, block, i] + (sums[k + 1, m + 1] if i > first else 0.0)
                 sums[k + 1, m + 1] = sums[m + 1, k + 1] = value
     return weight
-
-
-@inlined
-def _marginal_precision(
-    prior: np.ndarray, weight: float, sums: np.ndarray, half: np.ndarray, rows: np.ndarray, start: int
-) -> None:
-    """Write weight · Q − Q sums Q into the columns from `start`."""
-    size = len(rows)
-    for k in range(size):
-        below, middle, above = prior[k, 1], prior[k, 0], prior[k + 1, 1]
-        for m in range(size):
-            half[m + 1, k + 1] = -(below * sums[k, m + 1] + middle * sums[k + 1, m + 1] + above * sums[k + 2, m + 1])
-        half[k + 1, k + 1] += weight
-    for k in range(size):
-        below, middle, above, row = prior[k, 1], prior[k, 0], prior[k + 1, 1], rows[k, start:]
-        for m in range(size):
-            row[m] = below * half[k, m + 1] + middle * half[k + 1, m + 1] + above * half[k + 2, m + 1]
 
 
 @inlined

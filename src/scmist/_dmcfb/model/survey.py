@@ -40,8 +40,8 @@ class Survey:
     """Everything that a stretch needs to know of the genome."""
 
     parameters: Parameters
-    weights: np.ndarray
-    """What each sample counts for."""
+    cohort: Cohort
+    """With what each sample counts for."""
     spread_priors: tuple[SpreadPrior, SpreadPrior]
     """For single sites and for windows."""
     shifts: np.ndarray | None
@@ -88,7 +88,7 @@ def survey(
         replicated=variation.replicated,
     )
     priors = SpreadPrior.of(at_sites, at_sites), SpreadPrior.of(in_windows, in_domains)
-    return Survey(parameters, variation.weights, priors, shifts, escaped)
+    return Survey(parameters, cohort, priors, shifts, escaped)
 
 
 def _resolution(sample: Counts, settings: Settings, repeats: float = 1.0) -> int:
@@ -102,7 +102,7 @@ def _places(
 ) -> tuple[Basis, Responses, Responses, Responses]:
     """Return the basis, and the responses at some sites, and over the window and the domain of some knot intervals."""
     basis = Basis.along(gaps, resolution, settings.max_gap)
-    middles, windows = basis.middles()[0], Responses.in_windows(left, basis)
+    middles, windows = basis.middles[0], Responses.in_windows(left, basis)
     some = np.arange(0, len(middles), -(-len(middles) // MOST_PLACES))
     # Sites are drawn, since a regular step can miss all of a kind that recurs.
     sites = np.random.default_rng(0).choice(len(gaps), len(some), replace=False)

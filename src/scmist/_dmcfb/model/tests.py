@@ -57,7 +57,7 @@ def site_tests(
 
     shared = residuals.only(~own)
     responses = Responses.in_windows(shared, basis)
-    variable = priors[1].chance_in_domain(regress(responses.in_domains(basis))).repeat(basis.middles()[1])
+    variable = priors[1].chance_in_domain(regress(responses.in_domains(basis))).repeat(basis.middles[1])
     in_windows = regress(responses.by_nearness(shared, basis))
     windows = priors[1].moderate(in_windows, variable)
     z = within_edges(windows.z(), windows.estimate, sites.estimate, sites.variance, basis)
@@ -100,4 +100,4 @@ def _random_curves(basis: Basis, n_curves: int, rng: np.random.Generator) -> np.
     noise = rng.standard_normal((basis.n_functions + 1, n_curves), dtype=np.float32)
     values = basis.values
     sd = np.sqrt(2 * (values**2).sum(axis=1) + 2 * (values[:, 1:] * values[:, :-1]).sum(axis=1), dtype=np.float32)
-    return basis.matrix().astype(np.float32) @ (noise[1:] + noise[:-1]) / sd[:, None]
+    return basis.matrix.astype(np.float32) @ (noise[1:] + noise[:-1]) / sd[:, None]
