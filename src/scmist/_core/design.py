@@ -8,8 +8,6 @@ from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
-from formulaic import Formula, SimpleFormula, model_matrix
-from formulaic.errors import FormulaicError
 
 from .log import logger
 from .text import listing
@@ -85,6 +83,9 @@ def _encode(key: str, variable: Variable, room: int) -> tuple[np.ndarray, list[s
 
 def read_formula(formula: str, argument: str) -> list[Term]:
     """Return the terms of a formula such as ``"~ group * visit + age"``, less the intercept. Nothing is evaluated."""
+    from formulaic import Formula, SimpleFormula
+    from formulaic.errors import FormulaicError
+
     advice = "Join columns of obs with +, : or *, as in '~ group * visit + age', and put odd names in `backticks`."
     try:
         parsed = Formula(formula) if isinstance(formula, str) else None
@@ -104,6 +105,8 @@ def read_formula(formula: str, argument: str) -> list[Term]:
 
 def term_matrices(terms: Sequence[Term], variables: Mapping[str, Variable]) -> list[np.ndarray]:
     """Return each term's columns in a design with an intercept."""
+    from formulaic import model_matrix
+
     # formulaic evaluates what stands in a formula, so the user's names and labels stay out of it.
     aliases = {name: f"x{number}" for number, name in enumerate(variables)}
     frame = pd.DataFrame(

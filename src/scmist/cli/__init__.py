@@ -1,5 +1,7 @@
 """The command line: argument parsing over the public functions."""
 
+import atexit
+import gc
 import os
 
 import click
@@ -41,3 +43,6 @@ class _Study(click.Group):
 def main() -> None:
     """Find where and when DNA methylation changes, in single cells and in cohorts."""
     os.environ["MPLBACKEND"] = "agg"  # Figures go to files, also where a notebook has started the command.
+    # The libraries make a million objects that live to the end. Searching those for garbage would take a second.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)

@@ -126,6 +126,8 @@ def _open_sites(
             "feature_names": bool(options["store"]),
         }
         given = stack.enter_context(open_input(source, None, None, columns, partial(call, reader, settings, sources)))
+        if store is None:  # Both the scan and the counting read site by site.
+            given.adata.layers = {name: layer.tocsc() for name, layer in given.adata.layers.items()}
         if options["store"]:
             sign(store, _SITES)
         yield given

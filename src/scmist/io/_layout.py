@@ -55,16 +55,17 @@ def find_layout(path: Path, format: Format, contexts: Sequence[str]) -> Layout |
     separator, header = start.separator, start.header
     while header and not header[-1]:
         header = header[:-1]
+    is_summary = re.compile(SUMMARY_LINE).match
     body = [
         line.replace('"', "").strip(f" \n{separator}")
         for line in lines[start.n_leading :]
-        if not (is_remark(line) or re.match(SUMMARY_LINE, line))
+        if not (is_remark(line) or is_summary(line))
     ]
     pattern = f" *{separator} *"
     # A name may hold a space, but older modkit files separate their last columns by spaces.
     if body and len(re.split(pattern, body[0])) < (len(header) if header else len(format.columns) - format.n_optional):
         pattern += "| +"
-    rows = list(map(re.compile(pattern).split, body))
+    rows = [re.split(pattern, line) if " " in line else line.split(separator) for line in body]
     columns = _by_name(path, format, header, rows) if format.header else _by_position(path, format, header, rows)
     if not rows:
         return None

@@ -168,7 +168,7 @@ def _union(parts: Iterable[np.ndarray]) -> np.ndarray:
     """Return the distinct values in order, while holding not much more than twice as many."""
 
     def distinct(arrays: list[np.ndarray]) -> np.ndarray:
-        (values := np.concatenate(arrays)).sort()
+        (values := np.concatenate(arrays)).sort(kind="stable")  # This merges the sorted runs.
         return values[np.diff(values, prepend=-1) != 0]
 
     waiting, n_new = [np.empty(0, np.int64)], 0

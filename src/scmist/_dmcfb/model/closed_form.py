@@ -90,7 +90,7 @@ class _Newton:
 
     def __init__(self, reads: Reads, basis: Basis, cohort: Cohort, priors: Priors, blocks: _Blocks) -> None:
         self.reads, self.basis, self.cohort, self.priors, self.blocks = reads, basis, cohort, priors, blocks
-        n_samples, n_terms = cohort.design.shape
+        n_terms = cohort.design.shape[1]
         methylated, total = reads.methylated.sum(axis=1), reads.total.sum(axis=1)
         pooled = np.log((methylated + 0.5) / (total - methylated + 0.5))
         self.shared = np.zeros((basis.n_functions, n_terms))

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.stats import rankdata
+import pandas as pd
 
 from ..._stats.exchange import distinct_designs, donor_means, reversed_columns, shuffled_columns
 
@@ -59,7 +59,7 @@ class Contrast(NamedTuple):
 
 def time_basis(time: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return cosines of the rank of time, and each cell's stage."""
-    rank, k = (rankdata(time) - 0.5) / len(time), np.arange(1, N_COSINES + 1)
+    rank, k = (pd.Series(time).rank().to_numpy() - 0.5) / len(time), np.arange(1, N_COSINES + 1)
     return np.cos(np.pi * np.outer(rank, k)) * CHANGE_SD / k, (rank * N_STAGES).astype(int)
 
 
