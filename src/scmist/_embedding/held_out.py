@@ -13,7 +13,6 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 from scipy import sparse
-from sklearn.metrics import cohen_kappa_score
 
 from .._core.access import Data, column_of, modality_of
 from .._core.counts import open_source
@@ -167,6 +166,7 @@ def _from_neighbours(
 
 
 def _report(own: Observations, folds: list[Observations], inferred: dict[str, str]) -> None:
+
     logger.info("Each chromosome is tested against %s as the others give it.", listing(inferred.values()))
     for field in inferred:
         given, held = getattr(own, field), [getattr(fold, field) for fold in folds]
@@ -182,6 +182,8 @@ def _report(own: Observations, folds: list[Observations], inferred: dict[str, st
 
 def _agreement(given: Any, held: Any) -> float:
     """Return Cohen's κ of labels, or the rank correlation of times or, on average, of each lineage's fates."""
+    from sklearn.metrics import cohen_kappa_score
+
     if isinstance(given, pd.Categorical):
         return cohen_kappa_score(given.codes, held.codes)
     return pd.DataFrame(given).rank().corrwith(pd.DataFrame(held).rank()).fillna(0).mean()

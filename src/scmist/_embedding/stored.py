@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy
 from anndata import AnnData
 from scipy import sparse
-from scipy.stats import zscore
 
 from .._core.access import column_of, in_memory
 from .._core.log import logger
@@ -186,7 +186,7 @@ def _repeats(adata: AnnData, key: str, scores: str) -> bool:
     """Return whether an entry of `obsm` holds the scores, even if corrected, scaled, cut or joined to others."""
     if key not in adata.obsm or scores not in adata.obsm or sparse.issparse(adata.obsm[key]):
         return False
-    other, own = (zscore(np.asarray(adata.obsm[each], dtype=float)) for each in (key, scores))
+    other, own = (scipy.stats.zscore(np.asarray(adata.obsm[each], dtype=float)) for each in (key, scores))
     correlations = np.nan_to_num(own[:, : other.shape[1]].T @ other / len(own))
     return bool(np.median(np.abs(correlations).max(axis=1)) > MIN_CORRELATION)
 

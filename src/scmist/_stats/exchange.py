@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterable
 from math import lgamma
 
 import numpy as np
-from scipy.stats import rankdata
 
 N_TIME_WINDOWS = 40
 MAX_OVERLAP = 0.7
@@ -27,7 +26,7 @@ def within(strata: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 def at_one_time(time: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Return a permutation among cells at about one time, which keeps a trunk and its branches where they are."""
-    return within(rankdata(time, method="min") * N_TIME_WINDOWS // (len(time) + 1), rng)
+    return within((np.searchsorted(np.sort(time), time) + 1) * N_TIME_WINDOWS // (len(time) + 1), rng)
 
 
 def shuffled_values(values: np.ndarray, donor: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:

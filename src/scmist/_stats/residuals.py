@@ -8,7 +8,6 @@ from collections.abc import Callable
 import numpy as np
 from scipy import sparse
 from scipy.special import chdtrc, ndtri
-from scipy.stats import median_abs_deviation
 
 from .global_level import SIGNIFICANT
 
@@ -20,7 +19,7 @@ NOTABLE_CLUSTERING = 1.2
 def stand_out(values: np.ndarray) -> np.ndarray:
     """Return which values lie further above their column's median than any should, by Hampel's identifier at 5%."""
     distance = values - np.median(values, axis=0)
-    return distance > -ndtri(0.05 / values.size) * median_abs_deviation(values, scale="normal") + 1e-12
+    return distance > -ndtri(0.05 / values.size) * np.median(np.abs(distance), axis=0) / ndtri(0.75) + 1e-12
 
 
 def outliers(residuals: np.ndarray, moves: Callable[[np.ndarray], np.ndarray] | None = None) -> np.ndarray:

@@ -2,13 +2,14 @@
 
 import numpy as np
 from scipy import sparse
-from sklearn.neighbors import NearestNeighbors
 
 N_NEIGHBOURS = 15
 
 
 def neighbours_of(scores: np.ndarray, k: int = N_NEIGHBOURS) -> sparse.csr_array:
     """Return the matrix that averages over each cell's nearest others. Among few cells, they are a quarter of all."""
+    from sklearn.neighbors import NearestNeighbors
+
     k = max(min(k, len(scores) // 4), 1)
     return sparse.csr_array(NearestNeighbors(n_neighbors=k).fit(scores).kneighbors_graph()) / k
 
