@@ -14,6 +14,9 @@ logging.getLogger("scmist").setLevel(logging.ERROR)
 sys.path.append(str(Path(__file__).parents[1] / "tests"))  # For its simulators.
 
 
+SCMIST = Path(sys.executable).with_name("scmist")
+
+
 def public_data():
     return Path(os.environ["SCMIST_TEST_DATA"])
 
@@ -34,6 +37,17 @@ def least_seconds(*functions, timer=time.process_time, repeats=3):
     """Return the least time of each function, by default CPU time. They take turns, so a busy spell slows all alike."""
     rounds = [[timeit.timeit(function, timer=timer, number=1) for function in functions] for _ in range(repeats)]
     return [min(times) for times in zip(*rounds, strict=True)]
+
+
+def measured(*command):
+    """Run a program, and return its wall and CPU seconds and its peak memory, which starts from that of this one."""
+    start = time.perf_counter()
+    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise RuntimeError(f"{command[:2]} failed.")
+    seconds = {"wall s": time.perf_counter() - start, "CPU s": usage.ru_utime + usage.ru_stime}
+    return seconds | {"GB": usage.ru_maxrss / 1e6}
 
 
 def resident_megabytes(field):

@@ -40,7 +40,7 @@ def subjects():
 
 def groups():
     rows = []
-    for n_groups in (3, 10, 50):
+    for n_groups in (3, 6, 30, 50):
         adata = simulate_cohort(2000, {f"g{number}": 3 for number in range(n_groups)})
         seconds = least_seconds(partial(fit, adata), partial(scmist.tl.dmrs, adata), repeats=2)
         rows.append({"groups of three": n_groups, "`tl.dmcfb`": seconds[0], "`tl.dmrs`": seconds[1]})

@@ -1,43 +1,23 @@
-"""The time and memory of the scan, beside MethSCAn and on a whole study.
+"""The time of the scan, beside MethSCAn and on many scaffolds.
 
-python benchmarks/scan_speed.py [beside_methscan] [scaffolds] [whole_study]
+python benchmarks/scan_speed.py [beside_methscan] [scaffolds]
 
-METHSCAN names MethSCAn's program, which needs an environment of its own. The whole study takes 10 GB under TMPDIR.
+METHSCAN names MethSCAn's program, which needs an environment of its own.
 """
 
 import gzip
 import os
-import subprocess
-import sys
 import tempfile
-import time
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import polars as pl
-from _common import least_seconds, run_sections, show
+from _common import SCMIST, least_seconds, measured, run_sections, show
 from _scan import judge
 
 import scmist
-
-SCMIST = Path(sys.executable).with_name("scmist")
-
-
-def measured(*command):
-    """Run a program, and return its wall and CPU seconds and its peak memory."""
-    start = time.perf_counter()
-    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise RuntimeError(f"{command[:2]} failed.")
-    return {
-        "wall s": time.perf_counter() - start,
-        "CPU s": usage.ru_utime + usage.ru_stime,
-        "GB": usage.ru_maxrss / 1e6,
-    }
 
 
 def write_cells(sites, folder, n_chromosomes=1):
@@ -122,23 +102,5 @@ def scaffolds(n_cells=30, n_sites=1_000_000):
     show(f"{n_cells} cells at a tenth of {n_sites:,} sites", rows)
 
 
-def write_study(folder, n_cells):
-    write_cells(scmist.datasets.simulate_genome(n_cells, 1_050_000), folder, n_chromosomes=20)
-
-
-def whole_study(n_cells=500):
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        # In a process of its own: a child's peak memory starts from that of its parent.
-        with ProcessPoolExecutor(1) as pool:
-            pool.submit(write_study, folder, n_cells).result()
-        store, common = folder / "sites.zarr", ("--pseudotime", "pseudotime", "--n-jobs", 2, "-o", folder / "scan")
-        sources = {"files": (folder / "cells.csv", "--format", "bismark", "--store", store), "the store": (store,)}
-        rows = [{"from": name, **measured(SCMIST, "scan", *source, *common)} for name, source in sources.items()]
-        n_regions = len((folder / "scan.bed").read_text().splitlines())
-        size = sum(file.stat().st_size for file in store.rglob("*")) / 1e9
-    show(f"{n_cells} cells of a million calls, on two threads: {n_regions:,} regions, a store of {size:.1f} GB", rows)
-
-
 if __name__ == "__main__":
-    run_sections(beside_methscan, scaffolds, whole_study)
+    run_sections(beside_methscan, scaffolds)

@@ -1,4 +1,4 @@
-"""CPU time on one core, of tl.mist and mgcv on the same input: `python benchmarks/speed.py`."""
+"""CPU time of tl.mist on one core: `python benchmarks/speed.py [beside_mgcv] [groups]`."""
 
 import tempfile
 from functools import partial
@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from _common import least_seconds, run_r, show
+from _common import least_seconds, run_r, run_sections, show
 from anndata import AnnData
 
 import scmist
@@ -22,7 +22,13 @@ def mgcv_seconds(adata):
         return run_r("mgcv.R", Path(folder, "cells.csv"))
 
 
-def mist():
+def plated(n_cells, n_features, n_groups):
+    adata = simulate_trajectory(n_cells, n_features, n_groups=n_groups)
+    adata.obs["plate"] = np.resize(list("abcd"), n_cells)
+    return adata
+
+
+def beside_mgcv():
     adata = simulate_trajectory(4000, 1000)
     peer = mgcv_seconds(adata[:, :100])
     rows = [{"method": "mgcv `bam`", "ms per feature": 1000 * peer}]
@@ -32,6 +38,7 @@ def mist():
         "scmist, the paper's model from counts": (adata, {"degree": 4, "likelihood": "binomial"}),
         'scmist, from counts, `method="exact"`': (adata[:, :10].copy(), {"method": "exact"}),
         "scmist, two groups": (simulate_trajectory(4000, 1000, n_groups=2), {"groupby": "group"}),
+        "scmist, two groups on four plates": (plated(4000, 1000, 2), {"groupby": "group", "covariates": "plate"}),
         "scmist, two groups of 5 donors": (
             simulate_trajectory(4000, 1000, n_groups=2, n_donors=5),
             {"groupby": "group", "sample_key": "donor"},
@@ -45,5 +52,14 @@ def mist():
     show("4,000 cells", rows)
 
 
+def groups():
+    rows = []
+    for n_groups in (2, 6, 30):
+        run = partial(scmist.tl.mist, plated(3000, 100, n_groups), "pseudotime", groupby="group", n_jobs=1)
+        plain, on_plates = least_seconds(run, partial(run, covariates="plate"), repeats=1 + (n_groups < 30))
+        rows.append({"groups": n_groups, "ms per feature": 10 * plain, "with four plates": 10 * on_plates})
+    show("100 features in 3,000 cells", rows)
+
+
 if __name__ == "__main__":
-    mist()
+    run_sections(beside_mgcv, groups)

@@ -128,7 +128,9 @@ def write_result(adata: AnnData, key: str, tool: str, result: Result) -> None:
     # Assigning all of uns detaches a view from its parent; assigning into it would not.
     adata.uns = {**adata.uns, **uns_entries(key, record, result.table)}
     keep_warnings_in(adata.uns[key if result.table is None else key + RECORD])
-    adata.obs, adata.var = tables["obs"], tables["var"]
+    for place, table in tables.items():
+        if table is not getattr(adata, place):  # AnnData goes through every name of a table that is assigned.
+            setattr(adata, place, table)
     for place in ("varm", "layers"):
         arrays = getattr(adata, place)
         for name in stale[place]:
@@ -152,7 +154,7 @@ def recency(record: Mapping[str, Any]) -> tuple[str, int]:
 
 
 def _updated(table: pd.DataFrame, stale: list[str], fresh: dict[str, Any]) -> pd.DataFrame:
-    table = table.copy(deep=False)
+    table = table.copy(deep=False) if stale or fresh else table
     for name in table.columns.intersection(stale):
         del table[name]
     for name, values in fresh.items():

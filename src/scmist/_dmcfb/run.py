@@ -33,9 +33,9 @@ from .model.survey import Survey, survey
 from .regions import found_regions, given_regions
 from .stored import COUNTS, DmcfbFit, Fit, write_fit
 
-STRETCH_SITES = {"fast": 8192, "exact": 1024}
-STRETCH_ENTRIES = 2**17
-"""Many samples or terms make stretches shorter, so that their arrays stay near the processor and Ctrl-C is prompt."""
+STRETCH_SITES = {"fast": 16384, "exact": 1024}
+STRETCH_ENTRIES = 2**19
+"""Many samples or terms make stretches shorter, so that their arrays stay small and Ctrl-C is prompt."""
 STRETCH_MARGIN = 5
 """Knot intervals that a stretch borrows from each neighbour."""
 SURVEY_ENTRIES = 2**19

@@ -54,7 +54,7 @@ def with_donor_prior(plan: Plan, source: Source, lottery: np.ndarray, runner: Ru
     start, n_found = 0, 0
     while n_found < wanted and start < len(lottery):
         stop = start + max(wanted - n_found, start // 2)
-        blocks = source.blocks(np.sort(lottery[start:stop]), plan.block_width)
+        blocks = source.blocks(np.sort(lottery[start:stop]), plan.curve_width)
         parts += filter(None, runner.map(_donor_block, blocks, plan, description="Donors"))
         start, n_found = stop, sum(len(part.value) for part in parts)
     if not parts:

@@ -29,7 +29,7 @@ TOLERANCE = 0.025
 """A site has converged when its fitted levels move by less than this; the error left is far smaller."""
 MAX_STEP = 1.5
 """How far, in logits, the point of linearisation may move at once. Newton's method overshoots near 0 and 1."""
-CURVES_AT_ONCE = 256
+CURVES_AT_ONCE = 1024
 """Blocks are solved together until they hold this many samples' curves, which fills the vector lanes and the cache."""
 
 

@@ -100,9 +100,7 @@ class Stretch:
         if self.shift is not None:
             offset += self.shift
         weights = self.cohort.weights
-        reads = Reads(*(x.take(rows, axis=0) for x in (self.methylated, self.total, offset)), self.escaped)
-        reads.methylated[:] *= weights
-        reads.total[:] *= weights
+        reads = Reads(self.methylated[rows] * weights, self.total[rows] * weights, offset[rows], self.escaped)
         reads.methylated[own] = reads.total[own] = 0
 
         squares = (self.tests.estimate**2 / np.square(self.cohort.signs).sum(axis=1)).mean(axis=1)

@@ -49,7 +49,7 @@ def time_other(
     """Fit and time the features at `columns`. Return their curves, their timing and the cells' clock sums."""
     seeds = feature_seeds(names, plan.settings.seed, plan.settings.n_chains)
     check = CellCheck.of(plan.cells, plan.axis.basis, plan.settings.family)
-    items = [(block, seeds[block.columns]) for block in source.blocks(columns, plan.block_width)]
+    items = [(block, seeds[block.columns]) for block in source.blocks(columns, plan.curve_width)]
     fitted, timings, sums = [], [], np.zeros((3, 3, len(source.rows)))
     for curves, timing, part in runner.map(_other_block, items, plan, ranges, check, description="Fitting"):
         fitted.append(curves)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -37,6 +38,16 @@ class Curves:
     def of(cls, frame: Frame, basis: Basis) -> Curves:
         """Return the curves of the frame's groups or lineages."""
         return _of_groups(frame, basis) if frame.layout.rows.fates is None else _of_lineages(frame, basis)
+
+    @cached_property
+    def undo(self) -> np.ndarray:
+        """Turns β into the regression's coefficients."""
+        return np.linalg.inv(self.conditioner)
+
+    @cached_property
+    def exchange(self) -> np.ndarray:
+        """What turns the precision of the weak prior into that of the one beside the horseshoe."""
+        return self.conditioner.T @ self.beside @ self.conditioner - self.regression.precision
 
     def least_squares(self, values: np.ndarray) -> np.ndarray:
         """Return the β whose curves run through a value for each sorted cell, as smooth as cross-validation likes."""

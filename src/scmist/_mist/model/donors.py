@@ -47,6 +47,8 @@ class DonorPrior:
 
     def precision(self, n_slots: int, log_scale: np.ndarray | float = 0.0) -> np.ndarray:
         """Return (s Σ)⁻¹ for a donor's deviations in all of its groups, for each s."""
+        if not n_slots:
+            return np.empty((np.size(log_scale), 0, 0))
         own = self.own + _LEAST_VARIANCE * np.eye(len(self.own))
         pattern = np.kron(np.ones((n_slots, n_slots)), self.shared) + np.kron(np.eye(n_slots), own)
         return np.linalg.inv(pattern) / np.exp(np.reshape(log_scale, (-1, 1, 1)))

@@ -6,6 +6,7 @@ from collections import Counter
 
 import numpy as np
 
+from ..._core.runner import stop_if_cancelled
 from ..._stats.multiplicity import simes
 from .algebra import invert
 from .basis import Basis
@@ -13,7 +14,7 @@ from .convergence import rhat_and_ess
 from .coverage import WINDOW
 from .entries import Entries, Observed
 from .layout import Cells, Layout
-from .pilot import Pilot, donor_evidence
+from .pilot import Pilot, Variation, donor_evidence
 from .plan import Plan
 from .posterior import Posterior, draw
 from .quadratic import Quadratic
@@ -73,19 +74,30 @@ def fit_block(
     fitted = np.flatnonzero(status == OK)
     results: Results = {}
     if len(fitted):
-        pilot = Pilot.of(entries, plan.curves.regression, plan.donor_prior)
-        if seeds is not None:
-            results = _summarise(entries, pilot, draw(pilot, plan.curves, seeds[fitted], plan.settings), plan)
+        variation, results = _fit_curves(entries, None if seeds is None else seeds[fitted], plan)
         if tested is plan:
-            tests, converged = _test(observed, fitted, entries, pilot, plan)
+            tests, converged = _test(observed.take(fitted), entries, variation, plan)
         else:
             tests, converged = _test_apart(observed.take(fitted), plan, tested), np.ones(len(fitted), dtype=bool)
         results |= _combined(tests, results, plan.settings.min_effect)
         status[fitted] = np.select(
-            [~(converged & pilot.mode.converged), np.isnan(results["pvalue"])], [NOT_CONVERGED, TOO_FEW]
+            [~(converged & variation.converged), np.isnan(results["pvalue"])], [NOT_CONVERGED, TOO_FEW]
         )
     kept = status[fitted] == OK
     return {"status": status, "n_cells": n_cells}, fitted[kept], {name: x[kept] for name, x in results.items()}
+
+
+def _fit_curves(entries: Entries, seeds: np.ndarray | None, plan: Plan) -> tuple[Variation, Results]:
+    """Fit the features, as many at a time as their matrices allow, and with `seeds` sample and describe them."""
+    variations, parts = [], []
+    for some in np.array_split(np.arange(len(entries)), -(-len(entries) // plan.curve_width)):
+        stop_if_cancelled()
+        pilot = Pilot.of(own := entries[some], plan.curves.regression, plan.donor_prior)
+        variations.append(pilot.variation)
+        if seeds is not None:
+            parts.append(_summarise(own, pilot, draw(pilot, plan.curves, seeds[some], plan.settings), plan))
+    names = parts[0] if parts else ()
+    return Variation.joined(variations), {name: np.concatenate([part[name] for part in parts]) for name in names}
 
 
 def evidence_on_donors(observed: Observed, plan: Plan) -> Quadratic | None:
@@ -121,21 +133,20 @@ def _spans(entries: Entries, plan: Plan) -> np.ndarray:
     return np.broadcast_to(entries.spans(plan.layout), (len(entries), len(plan.axis.covered), 2))
 
 
-def _test(
-    observed: Observed, fitted: np.ndarray, entries: Entries, pilot: Pilot, plan: Plan
-) -> tuple[Results, np.ndarray]:
+def _test(observed: Observed, entries: Entries, variation: Variation, plan: Plan) -> tuple[Results, np.ndarray]:
     """Return the (features, questions) p-values of each name, and whether all fits converged."""
     columns: dict[str, list[np.ndarray]] = {}
-    converged = np.ones(len(fitted), dtype=bool)
+    converged = np.ones(len(entries), dtype=bool)
     for groups, hypothesis in plan.hypotheses:
-        frame, own, rows = hypothesis.full.frame, entries, np.arange(len(fitted))
+        stop_if_cancelled()
+        frame, own, rows = hypothesis.full.frame, entries, np.arange(len(entries))
         if frame.layout is not plan.layout:
-            own, status, _ = usable(observed.take(fitted), frame, plan.settings.min_cells)
+            own, status, _ = usable(observed, frame, plan.settings.min_cells)
             rows = np.flatnonzero(status == OK)
-        values = np.full((len(fitted), len(hypothesis.questions)), np.nan)
+        values = np.full((len(entries), len(hypothesis.questions)), np.nan)
         if len(rows):
-            own = frame.family.weighed(own, frame.layout, pilot.dispersion.for_tests[rows][:, groups])
-            values[rows], done = pvalues(own, hypothesis, pilot[rows])
+            own = frame.family.weighed(own, frame.layout, variation.dispersion[rows][:, groups])
+            values[rows], done = pvalues(own, hypothesis, variation[rows], plan.donor_prior)
             converged[rows] &= done
         for question, column in zip(hypothesis.questions, values.T, strict=True):
             columns.setdefault(question.name, []).append(column)
@@ -149,8 +160,7 @@ def _test_apart(observed: Observed, plan: Plan, tested: Plan | None) -> Results:
     if tested is not None:
         entries, status, _ = screen(observed, tested)
         if len(rows := np.flatnonzero(status == OK)):
-            pilot = Pilot.of(entries, tested.curves.regression, tested.donor_prior)
-            found, converged = _test(observed, rows, entries, pilot, tested)
+            found, converged = _test(observed.take(rows), entries, _fit_curves(entries, None, tested)[0], tested)
             for name, values in found.items():
                 tests[name][rows[converged]] = np.nan_to_num(values[converged], nan=1)
     return tests
@@ -181,6 +191,7 @@ def _summarise(entries: Entries, pilot: Pilot, posterior: Posterior, plan: Plan)
         results[name] = _beside_cells(results[name], entries, layout)
     results["score_draws"] = results["score_draws"].reshape(len(entries), settings.n_chains, -1)
     results["rhat"], results["ess"] = rhat_and_ess(results["score_draws"])
+    del results["pair_score_draws"]
     if settings.keep_draws:
         results["beta_draws"] = np.moveaxis(draws.reshape(*draws.shape[:3], settings.n_chains, -1), 2, -1)
     dispersions = {"sigma2": posterior.sigma2, "sigma2_sd": posterior.sigma2_sd} | settings.family.describe(

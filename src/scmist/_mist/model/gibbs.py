@@ -38,6 +38,11 @@ class Horseshoe(NamedTuple):
     scale: float
     """A."""
 
+    def with_free(self, n_more: int) -> "Horseshoe":
+        """Return the prior with further coefficients at the end, on which it does not bear."""
+        more = [(0, 0), (0, n_more)]
+        return self._replace(constant=np.pad(self.constant, more), moves=np.pad(self.moves, more))
+
 
 class Gaussian(NamedTuple):
     """The Gaussian terms."""

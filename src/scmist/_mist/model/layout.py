@@ -39,7 +39,7 @@ class Cells:
         columns = {field.name: getattr(self, field.name) for field in fields(self)}
         return replace(self, **{name: values[chosen] for name, values in columns.items() if values is not None})
 
-    @property
+    @cached_property
     def n_groups(self) -> int:
         """The number of groups."""
         return int(self.group.max()) + 1

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .algebra import inner, invert, times
+from .algebra import Stack, inner, invert, times
 from .donors import LOG_SCALES, DonorPrior
 from .entries import Entries
 from .families import Dispersion
@@ -18,33 +18,39 @@ PRIOR_LEFT = 1e-4
 
 
 @dataclass(frozen=True)
+class Variation(Stack):
+    """What the tests need to know of each feature's pilot fit. Donors deviate on a scale s."""
+
+    dispersion: np.ndarray
+    """`Dispersion.for_tests`."""
+    log_scale: np.ndarray
+    """The log s at which the mode was found."""
+    scale_posterior: np.ndarray
+    """Without columns if there are no donors."""
+    converged: np.ndarray
+
+
+@dataclass(frozen=True)
 class Pilot:
-    """The mode of each feature, the cells' dispersion around it and, with donors, what is known of their scale s."""
+    """The mode of each feature, and how the cells and the donors vary around it."""
 
     entries: Entries
     """Weighed, and as few as give the likelihood."""
     mode: Mode
     dispersion: Dispersion
-    donor_prior: DonorPrior
-    log_scale: np.ndarray
-    """The log s at which the mode was found."""
-    scale_posterior: np.ndarray | None
+    variation: Variation
 
     @classmethod
     def of(cls, entries: Entries, regression: Regression, prior: DonorPrior) -> Pilot:
         """Fit roughly, estimate the dispersion and the donors' scale, and fit again under those."""
-        n_slots, log_scale, posterior = regression.frame.layout.n_slots, np.zeros(len(entries)), None
+        log_scale, posterior = np.zeros(len(entries)), np.empty((len(entries), 0))
         entries, mode, dispersion = rough_fit(entries, regression, prior)
-        if n_slots:
+        if n_slots := regression.frame.layout.n_slots:
             posterior = prior.posterior(_without_deviations(entries, regression, mode), n_slots)
             log_scale = np.log((posterior * np.exp(LOG_SCALES)).sum(axis=1))
             mode = replace(mode, donor_precision=prior.precision(n_slots, log_scale))
-        return cls(entries, find_mode(entries, regression, mode), dispersion, prior, log_scale, posterior)
-
-    def __getitem__(self, features: np.ndarray) -> Pilot:
-        """Return what a test of some features needs."""
-        posterior = None if self.scale_posterior is None else self.scale_posterior[features]
-        return replace(self, log_scale=self.log_scale[features], scale_posterior=posterior)
+        mode = find_mode(entries, regression, mode)
+        return cls(entries, mode, dispersion, Variation(dispersion.for_tests, log_scale, posterior, mode.converged))
 
 
 def donor_evidence(entries: Entries, regression: Regression, prior: DonorPrior) -> Quadratic:

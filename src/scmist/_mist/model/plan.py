@@ -85,19 +85,24 @@ class Plan:
 
     @property
     def block_width(self) -> int:
-        """How many features to fit at once: enough to amortise Python, within about 150 MB and a second or two."""
+        """How many features to read and test at once: enough to amortise Python, within about 150 MB."""
+        widest = np.clip(1e6 / len(self.layout.order), 1, 128)
+        return int(min(self.curve_width * max(self.layout.n_groups // 2, 1), widest))
+
+    @property
+    def curve_width(self) -> int:
+        """How many of those to fit at once, within about 250 MB and a second or two. A test takes just two groups."""
         layout, settings, frame = self.layout, self.settings, self.curves.regression.frame
         n_cells, n_parameters = len(layout.order), self.curves.regression.log_variances.stop
         n_sweeps = settings.n_chains * (settings.n_warmup + settings.n_draws)
         numbers = (
-            14 * n_cells
-            + 3 * len(layout.stratum) * (frame.n_effects + frame.n_variances + 2)
+            3 * len(layout.stratum) * (frame.n_effects + frame.n_variances + 2)
             + (8 + frame.n_variances) * n_parameters**2
             + 8 * n_parameters * layout.n_donors * frame.donor_design.shape[1]
-            + 3 * n_sweeps * (n_parameters + len(self.contrasts))
+            + n_sweeps * (3 * n_parameters + len(self.contrasts))
         )
         work = n_cells * (frame.n_effects + 5) ** 2 + 20 * n_sweeps * n_cells * (settings.method == "exact")
-        return int(np.clip(min(1.5e7 / numbers, 4e8 / work), 1, 128))
+        return int(np.clip(min(3e7 / numbers, 4e8 / work, 1e6 / n_cells), 1, 128))
 
 
 def comparable(cells: Cells, pair: tuple[int, ...]) -> np.ndarray:

@@ -44,7 +44,7 @@ class Posterior:
 
 @dataclass(frozen=True)
 class _Summary:
-    """What a quadratic says of β, as exp(shift'β − β' precision β / 2), and of the extras given β."""
+    """A quadratic as exp(shift'x − x' precision x / 2), where x is β and then the extras, and the extras given β."""
 
     precision: np.ndarray
     shift: np.ndarray
@@ -55,29 +55,28 @@ class _Summary:
 
     @classmethod
     def of(cls, reduced: Reduced, position: np.ndarray, curves: Curves) -> _Summary:
-        """Exchange the weak prior for the one beside the horseshoe, and integrate the extras out."""
+        """Exchange the weak prior for the one beside the horseshoe."""
         own, extras = curves.regression.coefficients, slice(curves.regression.effects.start, None)
-        exchange = curves.conditioner.T @ curves.beside @ curves.conditioner - curves.regression.precision
-        information, gradient = reduced.information.copy(), reduced.gradient.copy()
-        information[:, own, own] += exchange
-        gradient[:, own] -= times(exchange, position[:, own])
-        if position.shape[1] == own.stop:
-            precision, shift, covariance, mean = (
-                information,
-                times(information, position) + gradient,
-                information,
-                position,
-            )
-        else:
-            covariance = invert(information, information_floor(curves.regression))
-            mean, precision = position + times(covariance, gradient), invert(covariance[:, own, own])
-            shift = times(precision, mean[:, own])
-        slope, undo = covariance[:, extras, own] @ precision, np.linalg.inv(curves.conditioner)
-        intercept, residual = (
-            mean[:, extras] - times(slope, mean[:, own]),
-            covariance[:, extras, extras] - slope @ covariance[:, own, extras],
-        )
-        return cls(undo.T @ precision @ undo, times(undo.T, shift), intercept, slope @ undo, residual)
+        precision, gradient = reduced.information.copy(), reduced.gradient.copy()
+        precision[:, own, own] += curves.exchange
+        gradient[:, own] -= times(curves.exchange, position[:, own])
+        if curves.regression.frame.n_variances:
+            precision = invert(invert(precision, information_floor(curves.regression)))
+        shift = times(precision, position) + gradient
+        if not np.array_equal(curves.undo, np.eye(own.stop)):
+            precision[:, own], shift[:, own] = curves.undo.T @ precision[:, own], shift[:, own] @ curves.undo
+            precision[..., own] = precision[..., own] @ curves.undo
+        residual = invert(precision[:, extras, extras])
+        return cls(precision, shift, times(residual, shift[:, extras]), -residual @ precision[:, extras, own], residual)
+
+    def terms(self, *, with_extras: bool = False) -> list[np.ndarray]:
+        """Return `Gaussian`'s terms, by feature. Unless the extras stay, they are integrated out."""
+        precision, shift, (n_features, _, n) = self.precision, self.shift, self.slope.shape
+        if not with_extras:
+            ties = precision[:, :n, n:]
+            precision, shift = precision[:, :n, :n] + ties @ self.slope, shift[:, :n] - times(ties, self.intercept)
+        size = shift.shape[1]
+        return [precision, shift, *(np.empty((n_features, 0, *shape)) for shape in ((size, size), (size,), (), ()))]
 
 
 def draw(pilot: Pilot, curves: Curves, seeds: np.ndarray, settings: Settings) -> Posterior:
@@ -91,7 +90,7 @@ def draw(pilot: Pilot, curves: Curves, seeds: np.ndarray, settings: Settings) ->
 def _from_sufficient_statistics(pilot: Pilot, curves: Curves, seeds: np.ndarray, settings: Settings) -> Posterior:
     """Sample the paper's model itself, σ² included."""
     entries, regression, layout = pilot.entries, curves.regression, curves.regression.frame.layout
-    design = regression.design @ np.linalg.inv(curves.conditioner)
+    design = regression.design @ curves.undo
     sizes, sums = np.diff(entries.bounds).astype(float), entries.by_row(entries.value)
     strata = [slice(*edges) for edges in zip(layout.stratum_edges[:-1], layout.stratum_edges[1:], strict=True)]
     gram = np.stack([design[rows].T * sizes[:, None, rows] @ design[rows] for rows in strata], axis=1)
@@ -105,11 +104,17 @@ def _from_sufficient_statistics(pilot: Pilot, curves: Curves, seeds: np.ndarray,
 
 
 def _from_summary(pilot: Pilot, curves: Curves, seeds: np.ndarray, settings: Settings) -> Posterior:
-    """Sample the horseshoe on the Gaussian summary of the curves, with everything else integrated out."""
+    """Sample the horseshoe on the Gaussian summary of the curves.
+
+    Integrating an effect out ties all coefficients together. So a few effects are drawn too, which keeps the band.
+    """
     regression, mode, n_effects = curves.regression, pilot.mode, curves.regression.frame.n_effects
     reduced = Reduced.of(expand(pilot.entries, regression, mode), mode.donor_precision, mode.deviations)
     summary = _Summary.of(reduced, mode.position, curves)
-    draws = _run(curves.horseshoe, _without_strata(summary), np.empty((len(seeds), 0)), seeds, settings)
+    is_banded = not regression.frame.n_variances and 3 * n_effects < len(curves.beside)
+    prior = curves.horseshoe.with_free(n_effects * is_banded)
+    draws = _run(prior, summary.terms(with_extras=is_banded), np.empty((len(seeds), 0)), seeds, settings)
+    draws = draws[0][:, : len(curves.beside)], draws[1]
     own = Posterior.of_draws(*draws, len(curves.beside))
     cross = summary.slope @ own.covariance
     extras = summary.residual + cross @ summary.slope.mT
@@ -131,7 +136,7 @@ def _from_latents(pilot: Pilot, curves: Curves, seeds: np.ndarray, settings: Set
         entries, frame.layout, np.exp(here.position[:, regression.log_variances]), streams
     )
     state = State.start(seeds.ravel(), curves.horseshoe, np.empty((0, len(chains))))
-    undo, kept = np.linalg.inv(curves.conditioner), []
+    undo, kept = curves.undo, []
 
     def noise(covariance: np.ndarray) -> np.ndarray:
         return times(root(covariance), np.array([rng.standard_normal(covariance.shape[1:-1]) for rng in streams]))
@@ -141,7 +146,7 @@ def _from_latents(pilot: Pilot, curves: Curves, seeds: np.ndarray, settings: Set
         quadratic = Quadratic.of(RowSums.of(entries, frame, terms), regression, here.position)
         reduced = Reduced.of(quadratic, here.donor_precision, here.deviations)
         summary = _Summary.of(reduced, here.position, curves)
-        gaussian = _in_lanes(curves.horseshoe, _without_strata(summary), 1)
+        gaussian = _in_lanes(curves.horseshoe, summary.terms(), 1)
         sample(curves.horseshoe, gaussian, state, 1, *np.empty((2, 0, 0, 0, 0)))
         beta = state.beta.T
         effects = (summary.intercept + times(summary.slope, beta))[:, :n_effects] + noise(
@@ -155,15 +160,6 @@ def _from_latents(pilot: Pilot, curves: Curves, seeds: np.ndarray, settings: Set
     by_lane = (np.stack(part, axis=2) for part in zip(*kept[settings.n_warmup :], strict=True))
     draws = (_joined(x.reshape(*seeds.shape, *x.shape[1:]).swapaxes(1, 2)) for x in by_lane)
     return Posterior.of_draws(next(draws), next(draws), len(undo))
-
-
-def _without_strata(summary: _Summary) -> list[np.ndarray]:
-    n_features, size = summary.shift.shape
-    return [
-        summary.precision,
-        summary.shift,
-        *(np.empty((n_features, 0, *shape)) for shape in ((size, size), (size,), (), ())),
-    ]
 
 
 def _run(

@@ -19,26 +19,28 @@ from scipy.special import chdtrc
 from ..._stats.multiplicity import cauchy_combination
 from ..._stats.score_test import hotelling_tail
 from .algebra import solve, times
-from .donors import INTERPOLATION, KNOTS
+from .donors import INTERPOLATION, KNOTS, DonorPrior
 from .entries import Entries
 from .families import Terms
 from .hypotheses import CELLS_FOR_A_SHAPE, N_SHAPES, Hypothesis, Question
 from .mode import ROUGH, Mode, find_mode, information_floor
-from .pilot import Pilot, condensed
+from .pilot import Variation, condensed
 from .quadratic import Quadratic, Reduced, RowSums
 
 LEAST_INFORMATION = 1e-3
 """Added to each shape's, so that one which a feature's cells say nothing about adds nothing to the statistic."""
 
 
-def pvalues(entries: Entries, hypothesis: Hypothesis, pilot: Pilot) -> tuple[np.ndarray, np.ndarray]:
+def pvalues(
+    entries: Entries, hypothesis: Hypothesis, variation: Variation, prior: DonorPrior
+) -> tuple[np.ndarray, np.ndarray]:
     """Return (features, questions) p-values for weighed entries, and whether each feature's fit converged.
 
     With donors the statistic depends on their scale, and the p-value is averaged over the scale's posterior. That is
     the moderated F test where donors dominate the noise, and the χ² test where they do not.
     """
     start, n_slots = hypothesis.start, hypothesis.start.frame.layout.n_slots
-    precision = pilot.donor_prior.precision(n_slots, pilot.log_scale)
+    precision = prior.precision(n_slots, variation.log_scale)
     mode = find_mode(condensed(entries, start), start, Mode.flat(entries, start, precision), ROUGH)
     terms = start.terms(entries, mode.position, mode.deviations)
     n_cells, n_varying = (_effective_number(entries, x) for x in (terms.curvature, terms.score**2))
@@ -47,19 +49,19 @@ def pvalues(entries: Entries, hypothesis: Hypothesis, pilot: Pilot) -> tuple[np.
     score, variance, weights = _efficient_score(reduced, hypothesis)
     sandwich = variance + weights.mT @ _excess(expected, observed, reduced) @ weights
     at_knots = [
-        _efficient_score(Reduced.of(expected, pilot.donor_prior.precision(n_slots, log_scale)), hypothesis)[:2]
+        _efficient_score(Reduced.of(expected, prior.precision(n_slots, log_scale)), hypothesis)[:2]
         for log_scale in (KNOTS if n_slots else ())
     ]
     columns = []
     for question in hypothesis.questions:
         by_model, by_cells = _statistics(question, score, variance, sandwich)
         statistic, df = np.minimum(by_model, by_cells), np.array(question.nested + [1] * question.n_pulses)
-        if pilot.scale_posterior is None:
+        if not n_slots:
             each = hotelling_tail(statistic, df, n_cells) if hypothesis.n_shared == 1 else chdtrc(df, statistic)
         else:
             by_scale = np.stack([_statistics(question, *terms)[0] for terms in at_knots], axis=2)
             by_scale = np.exp(np.log(by_scale + 1e-12) @ INTERPOLATION) * (statistic / (by_model + 1e-300))[..., None]
-            each = times(chdtrc(df[:, None], by_scale), pilot.scale_posterior)
+            each = times(chdtrc(df[:, None], by_scale), variation.scale_posterior)
         weights = _weights(question, n_varying)
         columns.append(cauchy_combination(each, weights))
     return np.column_stack(columns), mode.converged
