@@ -82,7 +82,7 @@ def study(n_cells, folder):
 
 
 if __name__ == "__main__":
-    largest = int(sys.argv[1]) if sys.argv[1:] else 2000
+    largest = int(sys.argv[1]) if sys.argv[1:] else 1500
     for n_cells in (largest // 10, largest):
         with tempfile.TemporaryDirectory() as name:
             study(n_cells, Path(name))

@@ -125,17 +125,6 @@ def renumbered(sites: np.ndarray, numbers: np.ndarray) -> np.ndarray:
     return sites + (pack(numbers, 0) - starts[:-1]).repeat(np.diff(sites.searchsorted(starts)))
 
 
-def stable_order(sites: np.ndarray) -> np.ndarray:
-    """Return what sorts packed sites. Sorting each with its own index is several times faster than a stable argsort."""
-    bits, lowest = len(sites).bit_length(), sites.min(initial=2**62)
-    if (sites.max(initial=lowest) - lowest) >> (63 - bits):
-        return sites.argsort(kind="stable")
-    keys = (sites - lowest) << bits
-    keys |= np.arange(len(sites))
-    keys.sort()
-    return keys & (2**bits - 1)
-
-
 def sort_calls(
     chrom: Any,
     lengths: np.ndarray,

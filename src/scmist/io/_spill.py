@@ -13,7 +13,7 @@ import numpy as np
 
 from .._core.files import flush
 from .._core.runner import Runner
-from ._calls import Calls, Chromosomes, pack, renumbered, shared_strands, stable_order, unpack
+from ._calls import Calls, Chromosomes, pack, renumbered, shared_strands, unpack
 
 WINDOW_CALLS = 2**19
 RUN_CALLS = 2**10
@@ -57,7 +57,7 @@ def write_cells(cells: Iterable[Calls], stem: Path) -> Arrays:
         total=np.concatenate([calls.total for calls in own], dtype=count, casting="unsafe"),
         strand=np.concatenate(strands) if strands else None,
     )
-    order = stable_order(sites)
+    order = sites.argsort(kind="stable")  # This merges the sorted runs.
     return write_run(stem, len(own), names, [(sites[order], records.take(order))])
 
 
@@ -142,7 +142,7 @@ class Spill:
 
 def _window(bounds: tuple[int, int], runs: list[_Run]) -> Window:
     sites, parts = zip(*(run.read(*bounds) for run in runs), strict=True)
-    order = stable_order(site := np.concatenate(sites))
+    order = (site := np.concatenate(sites)).argsort(kind="stable")
 
     def field(name: str, dtype: type = np.int32) -> np.ndarray:
         return np.concatenate([part[name] for part in parts], dtype=dtype, casting="unsafe")
