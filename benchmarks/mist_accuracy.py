@@ -192,6 +192,10 @@ def odd_cells():
         "30 calls for a feature": (cells.few_calls, {}),
         "depth rises, and loses unmethylated molecules": (cells.biased_depth, {}),
         "60 cells of another type in a lineage": (cells.strangers, {"lineage_key": "fates"}),
+        "200 such cells, 60% of the lineage's end": (
+            lambda seed: cells.strangers(seed, n_strangers=200),
+            {"lineage_key": "fates"},
+        ),
         "2 noisy donors against 10": (cells.noisy_donors, {"sample_key": "donor"}),
     }
     rows = [

@@ -74,11 +74,11 @@ def dense_cpgs(seed, n_features=200, link=0.0):
     return _as_cells(6 * dense + thin, time, changes)
 
 
-def small_lineage(seed, n_features=300):
-    """One cell in twelve is of a lineage that switches late in 30% of the features. Fates are vague but right."""
+def small_lineage(seed, n_features=300, sizes=(6, 5, 1), clarity=2.5):
+    """The last of three lineages switches late in 30% of the features. Fates are vague but right."""
     rng, time, changes = _start(seed, 1500, n_features, 0.3)
-    prior = np.array([6, 5, 1]) / 12
-    lineage, clarity = rng.choice(3, 1500, p=prior), 2.5 * (time[:, None] - 0.3).clip(0)
+    prior = np.array(sizes) / sum(sizes)
+    lineage, clarity = rng.choice(3, 1500, p=prior), clarity * (time[:, None] - 0.3).clip(0)
     step = changes * rng.choice([-2, 2], n_features) * expit((time[:, None] - 0.6) / 0.04)
     mean = expit(rng.normal(0.3, 0.8, n_features) + step * (lineage[:, None] == 2))
     adata = _as_cells(_draw(rng, mean, 8, 0.1), time, changes)

@@ -4,8 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
+from scmist._mist.model.strangers import of_another_type
 from scmist._stats.global_level import drift, most_common
-from scmist._stats.residuals import design_effects, outliers
+from scmist._stats.residuals import design_effects
 from scmist._stats.score_test import hotelling_tail
 
 
@@ -51,4 +52,5 @@ def test_outliers_share_a_pattern_and_are_not_merely_noisy():
     residuals = rng.normal(size=(300, 1000))
     residuals[:, :20] += 0.5 * rng.normal(size=(300, 1))
     residuals[:, 20:40] *= 5
-    assert np.flatnonzero(outliers(residuals)).tolist() == list(range(20))
+    found = of_another_type(residuals, [0 * residuals], np.ones((1, 1000)), np.arange(1000))
+    assert np.flatnonzero(found).tolist() == list(range(20))

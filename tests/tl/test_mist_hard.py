@@ -74,17 +74,21 @@ def test_dense_cpgs_with_a_level_of_their_own_are_no_change_whether_or_not_deep_
     assert n_false <= 1
 
 
-def test_a_small_lineage_keeps_its_cells_of_unsure_fate():
-    adata = cells.small_lineage(0)
+@pytest.mark.parametrize(("sizes", "clarity", "sharpness"), [((6, 5, 1), 2.5, 1), ((5, 3, 2), 1.8, 6)])
+def test_a_lineage_keeps_its_cells_under_unsure_fates_and_under_too_sure_ones(sizes, clarity, sharpness):
+    adata = cells.small_lineage(0, sizes=sizes, clarity=clarity)
+    odds = adata.obsm["fates"] ** sharpness
+    adata.obsm["fates"] = odds.div(odds.sum(axis=1), axis=0)
     rates(adata, lineage_key="fates")
     assert (adata.obs["mist_status"] == "outlier").sum() <= 2
 
 
-def test_cells_of_another_type_are_left_out_of_lineages():
-    adata = cells.strangers(0)
+@pytest.mark.parametrize("n_strangers", [60, 200])
+def test_cells_of_another_type_are_left_out_of_lineages(n_strangers):
+    adata = cells.strangers(0, n_strangers=n_strangers)
     null, sensitivity, _ = rates(adata, lineage_key="fates")
     left_out, stranger = adata.obs["mist_status"] == "outlier", adata.obs["stranger"] > 0
-    assert left_out[stranger].mean() > 0.6
+    assert left_out[stranger].mean() > 0.9
     assert left_out[~stranger].sum() < 10
     assert adata.obs["mist_time"].isna().equals(left_out)
     assert null < 0.08

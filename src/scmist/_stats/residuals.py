@@ -3,8 +3,6 @@
 Residuals are (features, observations), with 0 for not observed.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 from scipy import sparse
 from scipy.special import chdtrc, ndtri
@@ -12,7 +10,6 @@ from scipy.stats import median_abs_deviation
 
 from .global_level import SIGNIFICANT
 
-N_COMPONENTS = 4
 NOTABLE_CLUSTERING = 1.2
 """A design effect below this raises a false-positive rate of 5% to under 7.5%."""
 
@@ -21,24 +18,6 @@ def stand_out(values: np.ndarray) -> np.ndarray:
     """Return which values lie further above their column's median than any should, by Hampel's identifier at 5%."""
     distance = values - np.median(values, axis=0)
     return distance > -ndtri(0.05 / values.size) * median_abs_deviation(values, scale="normal") + 1e-12
-
-
-def outliers(residuals: np.ndarray, moves: Callable[[np.ndarray], np.ndarray] | None = None) -> np.ndarray:
-    """Return the observations that stand out on a leading principal component, as cells of another type do.
-
-    Given some observations, `moves` returns the (alternatives, features, observations) residuals that other labels
-    would explain. One that such a label brings a quarter of the way back is no outlier, since a curve that
-    rests on unsure labels is shrunk.
-    """
-    lengths = np.linalg.norm(residuals, axis=0) + 1e-30
-    unit = residuals / lengths
-    components = np.linalg.eigh(unit @ unit.T)[1][:, -N_COMPONENTS:].T
-    scores = components @ unit
-    far = np.logical_or(*np.hsplit(stand_out(np.vstack([scores, -scores]).T), 2))
-    if moves is not None and len(chosen := np.flatnonzero(far.any(axis=1))):
-        explained = components @ moves(chosen) / lengths[chosen] / scores[:, chosen]
-        far[chosen] &= explained.max(axis=0).T < 0.25
-    return np.any(far, axis=1)
 
 
 def design_effects(residuals: np.ndarray, design: np.ndarray, labelings: list[np.ndarray]) -> np.ndarray:

@@ -9,7 +9,7 @@ from scipy.special import expit
 
 from ..._core.jit import kernel
 from ..._stats.global_level import drift, smoothed
-from ..._stats.residuals import outliers, stand_out
+from ..._stats.residuals import stand_out
 from .algebra import Stack
 from .basis import Basis, Spline
 from .curves import Curves
@@ -21,6 +21,7 @@ from .layout import Cells, Layout
 from .mode import Mode
 from .pilot import rough_fit
 from .regression import Frame, Regression
+from .strangers import of_another_type
 
 
 def plain_curves(cells: Cells, spline: Basis, boundaries: np.ndarray) -> Curves:
@@ -89,14 +90,13 @@ class Sample(Residuals):
         return score / self._scale()
 
     def strangers(self, cells: Cells) -> np.ndarray:
-        """Return the cells of another type: outliers that no one lineage explains, as it does a cell of unsure fate."""
-
-        def moves(chosen: np.ndarray) -> np.ndarray:
-            logits = self.beta @ Spline.of(cells.time)(cells.time[chosen]).T
-            mixed = np.einsum("fki,ik->fi", logits, cells.membership[chosen])
-            return (expit(logits.swapaxes(0, 1)) - expit(mixed)) * self.weight[:, chosen] / self._scale()
-
-        return outliers(self.standardised(), moves)
+        """Return the cells of another type."""
+        shapes, fates = Spline.of(cells.time)(cells.time).T.astype(np.float32), cells.membership.T
+        curves = self.beta.swapaxes(0, 1).astype(np.float32)
+        fitted = expit(sum(beta @ shapes * own.astype(np.float32) for beta, own in zip(curves, fates, strict=True)))
+        weight = self.weight / self._scale()
+        moves = ((expit(beta @ shapes) - fitted) * weight for beta in curves)
+        return of_another_type(self.standardised(), moves, fates, cells.time)
 
     def own_rho(self) -> tuple[np.ndarray, np.ndarray]:
         """Return each cell's own correlation κ between calls, and the share of its weight that this leaves it.
