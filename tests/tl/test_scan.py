@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
+from scipy.special import expit
 
 import scmist
 from scmist._scan import run
@@ -90,6 +91,22 @@ def test_the_agreement_of_each_cells_calls_finds_further_regions(monkeypatch):
 
 def test_close_cpgs_that_share_reads_are_not_variable_among_many_deep_cells():
     assert scan(simulate_genome(1000, 3000, coverage=0.4, effect=(0, 0))).empty
+
+
+def long_reads(seed, n_loci, n_cells=200, n_sites=100):
+    """A cell has one read across a locus or none. Along it, the level changes every 20 CpGs or so, everywhere alike."""
+    rng, shape = np.random.default_rng(seed), (n_cells, n_loci * n_sites)
+    locus, site = np.divmod(np.arange(shape[1]), n_sites)
+    piece = np.cumsum((rng.random(shape) < 0.05) | (site == 0), axis=1) - 1
+    own = np.take_along_axis(rng.normal(0, 1.2, shape), piece, axis=1)
+    total = (rng.random((n_cells, n_loci)) < 0.2)[:, locus].astype(np.int32)
+    methylated = rng.binomial(total, expit(rng.normal(1, 1.2, shape[1] // 20).repeat(20) + own))
+    var = pd.DataFrame({"chrom": locus.astype(str), "start": 90 * site}).rename(index=str)
+    return anndata.AnnData(var=var, layers={"methylated": methylated, "total": total}, shape=shape)
+
+
+def test_a_panel_of_long_reads_has_no_variable_regions():
+    assert sum(len(scan(long_reads(seed, 4), n_permutations=31)) > 0 for seed in range(30)) <= 3
 
 
 def test_a_little_more_than_the_usual_agreement_is_not_variable_however_certain():

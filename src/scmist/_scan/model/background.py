@@ -40,8 +40,11 @@ def fit_background(sample: Sequence[Calls], basis: np.ndarray, *, adjust_global:
         residuals = [residuals_of(calls, shift) for calls in sample]
         usual = _usual(sample, residuals, n_cells)
         agreements = [agreement_of(*each, usual, n_cells) for each in zip(sample, residuals, strict=True)]
-        shift, converged = _fit_shifts(sample, list(map(_steady_weights, sample, agreements)), depth)
-        shift = with_common_wave(shift, sample, [each.weight for each in agreements], basis, depth)
+        weights = [each.weight for each in agreements]
+        # A level from a few long reads takes up their noise, so sites that are left out of it seem to vary the more.
+        steady = list(map(_steady_weights, sample, agreements)) if basis.size else weights
+        shift, converged = _fit_shifts(sample, steady, depth)
+        shift = with_common_wave(shift, sample, weights, basis, depth)
     return Background(
         shift, _usual(sample, (residuals_of(calls, shift) for calls in sample), n_cells), depth, converged
     )
@@ -53,7 +56,7 @@ def _usual(sample: Sequence[Calls], residuals: Iterable[Residuals], n_cells: int
 
 
 def _steady_weights(calls: Calls, agreement: Agreement) -> np.ndarray:
-    """Weigh the calls, leaving out variable sites: what the scan seeks must not pass for a cell's level."""
+    """Weigh the calls, leaving out variable sites: one donor's own changes must not pass for a cell's level."""
     excess = window_sums(site_sums(calls.pointers, agreement.excess), VARIABLE_REACH)
     steady = excess <= VARIABLE_Z * np.sqrt(window_sums(agreement.site_variance, VARIABLE_REACH).clip(0))
     return agreement.weight * np.repeat(steady, np.diff(calls.pointers))
