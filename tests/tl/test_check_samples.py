@@ -97,6 +97,10 @@ def test_a_cohort_of_one_sex_is_not_split(sex):
         pytest.param((0.5, 1), (0.4, 0.4), (1, 1), (0, np.nan), id="males whose tumours gain an X"),
         pytest.param((0.3, 0.5), (np.nan, 0.4), (1, 1), (np.nan, 0), id="males of whom some have few reads"),
         pytest.param((0.5, 1), (0.4, 0.2), (1, 1.5), (0, 1), id="both sexes and many stray reads"),
+        pytest.param((0.5, 0.5), (0.2, 0.8), (1, 1), (0, 0), id="males whose Y is read better in one batch"),
+        pytest.param((1, 1), (0.01, 0.2), (1.5, 1.5), (1, np.nan), id="many stray reads in one batch of females"),
+        pytest.param((0.8, 0.8), (0.1, 0.1), (1, 1), (np.nan, np.nan), id="males with a deep X and a shallow Y"),
+        pytest.param((0.85, 1), (0.12, 0.005), (1, 1.5), (0, 1), id="both sexes with a deep X and a shallow Y"),
         pytest.param((1, 1), (np.nan, np.nan), (1, 1.4), (0, 1), id="both sexes at an even depth"),
     ],
 )

@@ -45,10 +45,12 @@ class Sexes(NamedTuple):
     def is_female(self) -> np.ndarray:
         """Return 1 for females, 0 for males and NaN for unknown, by the first split that other evidence allows."""
         y_depth, lacks_y = self.y_depth + 0.03, np.isnan(self.y_depth).all()
-        # Stray reads on Y vary by batch, so those who have more are males only if they have enough.
+        # Reads on Y vary by batch, so X must bear them out. Without X, those who have more must have enough.
         split = _split(-np.log(y_depth), np.log(3.0))
-        if split is not None and np.median(self.y_depth[split == 0]) > READ_Y:
-            return split
+        if split is not None:
+            male, female = (np.median((self.x_depth * self.x_halfness)[split == sex]) for sex in (0, 1))
+            if female > INACTIVE_X * male or (np.isnan(male + female) and self.y_depth[split == 0].min() > READ_Y):
+                return split
         # A tumour may gain or lose an X, and its Y stays as it was.
         split = _split(np.log(self.x_depth + 1e-9), np.log(1.4))
         if split is not None:
@@ -61,8 +63,8 @@ class Sexes(NamedTuple):
             return split
         # Otherwise each sample is called only if its own X and Y agree.
         is_male = (self.y_depth > READ_Y) & ~(self.x_depth > ONE_X)
-        is_female = (self.x_halfness > INACTIVE_X if lacks_y else self.y_depth < READ_Y) & ~(self.x_depth < ONE_X)
-        return np.select([is_male, is_female], [0.0, 1.0], np.nan)
+        no_y = np.where(self.x_halfness > INACTIVE_X, ~(self.y_depth > READ_Y), self.y_depth < READ_Y / 3)
+        return np.select([is_male, no_y & ~(self.x_depth < ONE_X)], [0.0, 1.0], np.nan)
 
 
 def _split(values: np.ndarray, least_gap: float) -> np.ndarray | None:
