@@ -136,19 +136,18 @@ def _goes_with(loadings: np.ndarray, effects: np.ndarray) -> bool:
 
 
 def _robust_slopes(effects: np.ndarray, loadings: np.ndarray, noise: np.ndarray) -> np.ndarray:
-    """Regress (windows, tested) effects on loadings with the variance `noise`: by Huber's weights, then Tukey's."""
-    weight = slope_of_score = np.ones(len(effects))
-    for step in range(N_STEPS):
-        weighted = loadings.T * weight
+    """Regress (windows, tested) effects on loadings, by Tukey's weights from slopes of 0. Both have variance `noise`.
+
+    The scale is that of this noise. One from the misfits would grow with a wide effect, and let the slopes absorb it.
+    """
+    slopes = np.zeros((loadings.shape[1], effects.shape[1]))
+    for _ in range(N_STEPS):
+        misfit = np.square(effects - loadings @ slopes) / (noise.mean() * (1 + np.square(slopes).sum(axis=0)))
+        square = np.minimum(misfit.mean(axis=1) / BISQUARE**2, 1)
+        weighted = loadings.T * (1 - square) ** 2
+        slope_of_score = (1 - square) * (1 - square - 4 * square / effects.shape[1])
         # The loadings' noise would draw the slopes towards 0.
         variances, axes = np.linalg.eigh(weighted @ loadings)
         true = np.maximum(variances - noise @ slope_of_score, LEAST_TRUE * variances)
         slopes = (axes / true) @ axes.T @ weighted @ effects
-        distance = np.sqrt(np.square(effects - loadings @ slopes).mean(axis=1))
-        distance /= 1.48 * np.median(distance) + 1e-300
-        if step < N_STEPS // 3:
-            weight, slope_of_score = 1 / np.maximum(distance, 1), distance < 1
-        else:
-            square = np.minimum(distance / BISQUARE, 1) ** 2
-            weight, slope_of_score = (1 - square) ** 2, (1 - square) * (1 - square - 4 * square / effects.shape[1])
     return slopes
