@@ -7,7 +7,7 @@ from simulators.cohorts import hardly_methylated, judged, unconverted
 
 import scmist
 from scmist._dmcfb.model.terms import linearised
-from scmist._stats.conversion import evened
+from scmist._stats.conversion import estimate_nonconversion, evened, floors
 
 
 def fitted(adata, groupby=None, **options):
@@ -52,6 +52,14 @@ def test_a_level_of_ccc_is_no_measurement_since_neurons_methylate_it():
     assert judged(result)["false"] < 0.12
     adata.obs["nonconversion"] = adata.obs["true_nonconversion"]
     assert fitted(adata, "group", mask_var=np.arange(8000) < 50).uns["dmcfb"]["conversion"] == "measured"
+
+
+def test_true_losses_do_not_pass_for_a_floor_where_no_window_is_unmethylated():
+    adata = scmist.datasets.simulate_cohort(
+        20_000, 4, n_regions=5, region_sites=(400, 400), effect=(0.25, 0.45), depth=20, rng=6
+    )
+    methylated, total = (adata.layers[name].reshape(8, -1, 8).sum(axis=2).T for name in ("methylated", "total"))
+    assert not (estimate_nonconversion(methylated, total, floors(methylated, total)) > 0.01).any()
 
 
 def test_a_few_good_libraries_are_enough_to_judge_the_rest_by():

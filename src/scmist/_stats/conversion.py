@@ -37,13 +37,17 @@ def floors(methylated: np.ndarray, total: np.ndarray) -> Floors:
     """Measure each sample in the windows where the other samples are lowest, which its own noise did not choose."""
     level, variance = np.full((2, total.shape[1]), np.nan)
     pooled_methylated, pooled_total = methylated.sum(axis=1), total.sum(axis=1)
+    pooled_squares = _squares(methylated, total).sum(axis=1)
     for i, (own, reads) in enumerate(zip(methylated.T.copy(), total.T.copy(), strict=True)):
         seen = np.flatnonzero((reads > 0) & (pooled_total > reads))
         if len(seen) < 4 * LEAST_WINDOWS:
             continue
-        # An upper bound on the others' level, so that windows with few reads do not come first.
-        others = pooled_methylated[seen] - own[seen]
-        bound = (others + np.sqrt(others) + 1) / (pooled_total[seen] - reads[seen])
+        # The others' level is their root mean square, so that windows where one group truly lost do not come first.
+        n = pooled_total[seen] - reads[seen]
+        squares = np.maximum(pooled_squares[seen] - _squares(own[seen], reads[seen]), 0)
+        others = np.maximum(pooled_methylated[seen] - own[seen], np.sqrt(n * squares))
+        # Nor do those with few reads, under an upper bound on that level.
+        bound = (others + np.sqrt(others) + 1) / n
         size = max(int(FLOOR_SHARE * len(seen)), LEAST_WINDOWS)
         lowest = np.flatnonzero(bound <= np.partition(bound, size)[size])
         order = lowest[np.argsort(bound[lowest], kind="stable")[:size]]
@@ -51,6 +55,11 @@ def floors(methylated: np.ndarray, total: np.ndarray) -> Floors:
         if bound[order[LEAST_WINDOWS - 1]] < 2 * bound[order[LEAST_WINDOWS // 4]] + USUAL_FLOOR:
             level[i], variance[i] = _floor(own[seen[order]], reads[seen[order]])
     return Floors(level, variance)
+
+
+def _squares(methylated: np.ndarray, total: np.ndarray) -> np.ndarray:
+    """Return the reads times the square of their level, without the bias of binomial noise."""
+    return methylated * (methylated - 1.0) / np.maximum(total - 1.0, 1)
 
 
 def _floor(methylated: np.ndarray, total: np.ndarray) -> tuple[float, float]:
