@@ -51,10 +51,20 @@ def test_shuffled_columns_keep_the_variance_within_and_between_donors():
     assert not np.allclose(after.mean(axis=1), before.mean(axis=1))
 
 
-@given(st.integers(2, 5), st.integers(0, 100))
-def test_donors_that_each_span_a_design_have_one_reversal_for_each_way_to_split_them(n_donors, seed):
-    rng, donor = np.random.default_rng(seed), np.repeat(range(n_donors), 4)
+@pytest.mark.parametrize("n_donors", range(2, 7))
+def test_donors_that_each_span_a_design_have_one_reversal_for_each_way_to_split_them(n_donors):
+    donor = np.repeat(range(n_donors), 4)
     real, weight = np.tile([-3.0, -1, 1, 3], n_donors)[:, None], np.full(len(donor), 1 / len(donor))
-    nulls = exchange.distinct_designs(real, lambda: exchange.reversed_columns(real, donor, rng), weight, 100)
+    draws = (real * signs[donor, None] for signs in exchange.reversal_signs(np.ones(n_donors), 31))
+    nulls = exchange.distinct_designs(real, draws, weight, 100)
     signs = {tuple((null / real * null[0] / real[0]).ravel()) for null in [real, *nulls]}
     assert len(signs) == len(nulls) + 1 == 2 ** (n_donors - 1)
+
+
+@pytest.mark.parametrize("n_donors", [14, 20, 50])
+def test_reversals_of_many_donors_are_unlike_the_real_design_and_form_a_group_with_it(n_donors):
+    share = np.random.default_rng(0).dirichlet(np.full(n_donors, 10))
+    signs = exchange.reversal_signs(share, 31)
+    assert np.abs(signs @ share).max() < 0.45
+    rows = {tuple(row) for row in [np.ones(n_donors), *signs]}
+    assert {tuple(one * other) for one in signs for other in signs} == rows

@@ -175,6 +175,20 @@ def test_calls_stop_at_the_edges_of_a_region(monkeypatch):
     assert changed[sites_of(adata)["qvalue"] < 0.05].mean() < 0.8
 
 
+def test_a_change_in_an_insects_gene_does_not_run_on_into_unmethylated_sites():
+    changed = np.arange(4000) % 200 // 25 == 4
+    called = sites_of(drawn(0.008 + np.outer(np.repeat([0.3, 0.6], 5), changed), [5, 5]))["qvalue"] < 0.05
+    assert called[changed].mean() > 0.95
+    assert changed[called].mean() > 0.9
+
+
+def test_a_weak_change_is_called_up_to_its_edge_with_a_strong_one():
+    site = np.arange(4000) % 200
+    change = np.select([site // 20 == 4, site // 20 == 5], [0.5, 0.17])
+    called = sites_of(drawn(0.3 + np.outer(np.arange(12) >= 6, change), [6, 6]))["qvalue"] < 0.05
+    assert called[(site >= 100) & (site < 110)].mean() > 0.9
+
+
 def test_a_tile_lends_nothing_to_its_neighbours():
     rng, changed = np.random.default_rng(1), np.arange(2000) % 20 == 0
     level = expit(rng.normal(0, 1, 2000) + 1.2 * np.outer(np.arange(8) >= 4, changed) + rng.normal(0, 0.15, (8, 2000)))

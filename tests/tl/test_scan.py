@@ -105,8 +105,9 @@ def long_reads(seed, n_loci, n_cells=200, n_sites=100):
     return anndata.AnnData(var=var, layers={"methylated": methylated, "total": total}, shape=shape)
 
 
-def test_a_panel_of_long_reads_has_no_variable_regions():
-    assert sum(len(scan(long_reads(seed, 4), n_permutations=31)) > 0 for seed in range(30)) <= 3
+@pytest.mark.parametrize("n_loci", [1, 4])
+def test_long_reads_over_one_locus_or_a_few_have_no_variable_regions(n_loci):
+    assert sum(len(scan(long_reads(seed, n_loci), n_permutations=31)) > 0 for seed in range(30)) <= 3
 
 
 def test_a_little_more_than_the_usual_agreement_is_not_variable_however_certain():

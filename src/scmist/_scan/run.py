@@ -76,7 +76,7 @@ def run_scan(source: Source, design: Design, settings: Settings, runner: Runner,
     n_cells, n_sites = len(design.observations), len(design.sites.columns)
     sample, calls_per_site = _sample(source, design.genome, runner)
     # What sets cells apart in one locus is its signal, and neither their level nor their noise.
-    in_locus = design.key is not None and is_locus(np.concatenate([calls.position for calls in sample]))
+    in_locus = is_locus(np.concatenate([calls.position for calls in sample]))
     if in_locus and settings.adjust_global:
         logger.warning("The sites are one locus, which cannot show a genome-wide wave. Changes are absolute.")
     background = fit_background(sample, design.basis, adjust_global=settings.adjust_global and not in_locus)

@@ -5,10 +5,11 @@ donors, and the rest moves within each. `donor` numbers the donors from 0, and i
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from math import lgamma
 
 import numpy as np
+from scipy.linalg import hadamard
 
 N_TIME_WINDOWS = 40
 MAX_OVERLAP = 0.7
@@ -78,12 +79,20 @@ def shuffled_columns(columns: np.ndarray, donor: np.ndarray, rng: np.random.Gene
     return (columns - means[donor])[within(donor, rng)] + rng.permutation(means)[donor]
 
 
-def reversed_columns(columns: np.ndarray, donor: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Give the centred columns of a design a random sign in each donor, as the wild cluster bootstrap does."""
-    return columns * rng.choice([-1, 1], (donor.max() + 1, 1))[donor]
+def reversal_signs(share: np.ndarray, n: int) -> np.ndarray:
+    """Return (n, donors) signs, each row far from all of one sign. Donors hold a `share` of a design's variance.
+
+    Each donor gets a column of a Hadamard matrix of n + 1 rows, as in balanced repeated replication (McCarthy 1969).
+    With the real design the rows form a group, so all are exchangeable, and none is drawn by chance.
+    """
+    columns, signs = hadamard(n + 1)[1:], np.zeros((n, len(share)))
+    for donor in np.argsort(-share, kind="stable"):
+        overlap = (signs @ share)[:, None] + share[donor] * columns
+        signs[:, donor] = columns[:, (overlap**8).sum(axis=0).argmin()]
+    return signs
 
 
-def distinct_designs(real: np.ndarray, draw: Callable[[], np.ndarray], weight: np.ndarray, n: int) -> list[np.ndarray]:
+def distinct_designs(real: np.ndarray, draws: Iterable[np.ndarray], weight: np.ndarray, n: int) -> list[np.ndarray]:
     """Return up to `n` draws whose first columns are unlike that of `real` and of each other, under the `weight`s.
 
     All designs are centred. One that has no variance left is passed over.
@@ -91,14 +100,15 @@ def distinct_designs(real: np.ndarray, draw: Callable[[], np.ndarray], weight: n
     variance, firsts = weight @ real[:, 0] ** 2, np.empty((n + 1, len(real)), np.float32)
     firsts[0], misses = real[:, 0], 0
     designs: list[np.ndarray] = []
-    while len(designs) < n and misses < MAX_MISSES:
-        null = draw()
+    for null in draws:
         own = weight @ null[:, 0] ** 2
         shared = np.square(firsts[: len(designs) + 1] @ (weight * null[:, 0]).astype(np.float32)).max()
         misses += 1
         if own > variance / 2 and shared < MAX_OVERLAP * own * variance:
             designs.append(null)
             firsts[len(designs)], misses = null[:, 0], 0
+        if len(designs) == n or misses == MAX_MISSES:
+            break
     return designs
 
 

@@ -14,6 +14,16 @@ LEAST_Z = 1.0
 """Weaker scores are far from any call, and are left as they are to save time."""
 LEAST_INSIDE = 2 / 3
 """The probability that makes a site part of the change. At a half, the outermost calls would be coin tosses."""
+VARIABILITY_FLOOR = 0.01
+"""Added to p (1 − p), since a change does shrink with the level where all sites of a region are near 0 or 1."""
+
+
+def on_even_scale(estimate: np.ndarray, variability: np.ndarray, power: int = 1) -> np.ndarray:
+    """Take (sites, contrasts) logits, or with `power` 2 their variances, to the arcsine scale, to first order.
+
+    In logits, a site near 0 or 1 fits any change, so one would seem to run on from a gene into unmethylated sites.
+    """
+    return estimate * (variability[:, None] + VARIABILITY_FLOOR) ** (power / 2)
 
 
 def within_edges(

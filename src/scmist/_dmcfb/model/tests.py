@@ -9,7 +9,7 @@ from scipy import special
 from .basis import Basis
 from .cohort import Cohort
 from .comparison import Comparison, Responses, compare
-from .edges import within_edges
+from .edges import on_even_scale, within_edges
 from .own_effects import own_effects
 from .residuals import Residuals
 from .settings import Parameters
@@ -60,7 +60,8 @@ def site_tests(
     variable = priors[1].chance_in_domain(regress(responses.in_domains(basis))).repeat(basis.middles[1])
     in_windows = regress(responses.by_nearness(shared, basis))
     windows = priors[1].moderate(in_windows, variable)
-    z = within_edges(windows.z(), windows.estimate, sites.estimate, sites.variance, basis)
+    even = on_even_scale(sites.estimate, at_sites.variability), on_even_scale(sites.variance, at_sites.variability, 2)
+    z = within_edges(windows.z(), on_even_scale(windows.estimate, in_windows.variability), *even, basis)
     estimate, spread, determined = windows.estimate, windows.spread, np.isfinite(windows.variance)
 
     in_runs = regress(Responses.in_runs(residuals, runs))

@@ -1,11 +1,12 @@
 """What cells are compared by, as columns, beside null versions of the same columns that no region can follow."""
 
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from ..._stats.exchange import distinct_designs, donor_means, reversed_columns, shuffled_columns
+from ..._stats.exchange import distinct_designs, donor_means, reversal_signs, shuffled_columns
 
 N_COSINES = 4
 CHANGE_SD = 0.12
@@ -92,15 +93,16 @@ def compare(
         null, own, _ = principal(columns)
         return null * np.sqrt(spread / np.maximum(own, 1e-6 * spread))
 
-    shuffles = distinct_designs(real, lambda: like_real(shuffled_columns(real, donor, rng)), weight, n_null)
+    shuffles = distinct_designs(real, (like_real(shuffled_columns(real, donor, rng)) for _ in count()), weight, n_null)
     reversals = []
     # Along time, a donor's own trend can pass for the design however little donors overlap.
     is_nested = basis.shape[1] == 1 and np.allclose(basis, donor_means(basis, donor)[donor])
     if donor.any() and not is_nested:
-        reversals = distinct_designs(real, lambda: like_real(reversed_columns(real, donor, rng)), weight, N_NULL)
+        share = np.bincount(donor, weight * real[:, 0] ** 2)
+        draws = (like_real(real * signs[donor, None]) for signs in reversal_signs(share, N_NULL))
+        reversals = distinct_designs(real, draws, weight, N_NULL)
         if not reversals:  # One donor holds nearly all of the design. The others must still bear it out.
-            is_main = donor == np.bincount(donor, weight * real[:, 0] ** 2).argmax()
-            reversals = [like_real(np.where(is_main[:, None], real, -real))]
+            reversals = [like_real(np.where((donor == share.argmax())[:, None], real, -real))]
     return Contrast(np.stack([real, *shuffles, *reversals], axis=2, dtype=np.float32), spread, stages, len(shuffles))
 
 
