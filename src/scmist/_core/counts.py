@@ -70,6 +70,7 @@ class Source:
     matrices: tuple[Matrix, ...]
     names: tuple[str, ...]
     rows: np.ndarray
+    is_sparse: bool = False
 
     @property
     def has_counts(self) -> bool:
@@ -212,7 +213,7 @@ def open_inputs(
             else:
                 matrices.append(MemoryMatrix(values))
         try:
-            yield Source(tuple(matrices), tuple(inputs), rows)
+            yield Source(tuple(matrices), tuple(inputs), rows, all(map(is_sparse, inputs.values())))
         except _BadEntryError as error:
             name, row, column, value, problem = error.args
             place = f"{adata.obs_names[row]!r} and feature {adata.var_names[column]!r}"

@@ -31,12 +31,14 @@ def read_levels(block: Block) -> tuple[np.ndarray, np.ndarray]:
 
 
 @contextmanager
-def open_all_cells(adata: AnnData, runner: Runner, methylated_layer: str, total_layer: str) -> Iterator[Source]:
+def open_all_cells(
+    adata: AnnData, runner: Runner, methylated_layer: str, total_layer: str, *, in_order: bool = False
+) -> Iterator[Source]:
     """Open the counts of every cell or, where there are none, their levels."""
     if 0 in adata.shape:
         raise ValueError(f"The data is empty: it has {adata.n_obs} cells and {adata.n_vars} features.")
     layers: dict[str, Any] = {"methylated_layer": methylated_layer, "total_layer": total_layer}
-    with open_source(adata, np.arange(adata.n_obs), runner, allow_levels=True, **layers) as source:
+    with open_source(adata, np.arange(adata.n_obs), runner, allow_levels=True, in_order=in_order, **layers) as source:
         yield source
 
 
@@ -53,7 +55,10 @@ def measure_coverage(source: Source, columns: np.ndarray, runner: Runner, min_to
     """Describe the source's cells and the features at `columns`, over the entries with at least `min_total` calls."""
     by_cell, by_feature = np.zeros((3, len(source.rows))), np.empty((5, len(columns)))
     first = 0
-    for cells, features in runner.map(_sums, blocks_of(source, columns), min_total, description="Surveying"):
+    blocks = source.blocks(columns, BLOCK_ENTRIES * (8 if source.is_sparse else 1) // len(source.rows) + 1)
+    for cells, features in runner.map(
+        _sparse_sums if source.is_sparse else _sums, blocks, min_total, description="Surveying"
+    ):
         by_cell += cells
         by_feature[:, first : first + features.shape[1]] = features
         first += features.shape[1]
@@ -75,6 +80,21 @@ def _sums(block: Block, min_total: int) -> tuple[np.ndarray, np.ndarray]:
     residuals = (levels - (features[2] / np.maximum(features[0], 1)).astype(np.float32)[:, None]) * observed
     inverses = np.divide(observed, np.maximum(total, 1), dtype=np.float32)
     return np.array(cells), np.array([*features, np.square(residuals).sum(axis=1), inverses.sum(axis=1)])
+
+
+def _sparse_sums(block: Block, min_total: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the same at a cost that follows the calls, which in single cells fill a few entries in a hundred."""
+    methylated, total = block.sparse_counts()
+    kept = total.data >= min_total if min_total > 1 else slice(None)
+    feature, cell = (places[kept].astype(np.intp) for places in total.tocoo().coords)
+    reads, (n_features, n_cells) = total.data[kept].astype(float), total.shape
+    levels = methylated.data[kept] / reads
+    cells = [np.bincount(cell, part, n_cells) for part in (None, reads, levels)]
+    features = [np.bincount(feature, part, n_features) for part in (None, reads, levels)]
+    residuals = levels - (features[2] / np.maximum(features[0], 1))[feature]
+    return np.array(cells), np.array(
+        features + [np.bincount(feature, x, n_features) for x in (residuals**2, 1 / reads)]
+    )
 
 
 def _described(n_observed: np.ndarray, total: np.ndarray, level_sum: np.ndarray) -> pd.DataFrame:

@@ -6,6 +6,7 @@ import hashlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
+from functools import cached_property
 from importlib.metadata import version
 from typing import Any, ClassVar, Self
 
@@ -304,12 +305,17 @@ class Stored:
         """Return a result for each feature."""
         return column_of(self.adata.var, self._slot("var", entry))
 
-    def varm(self, entry: str, positions: np.ndarray | slice = slice(None)) -> np.ndarray:
-        """Return some features' rows of an array, in memory."""
-        return np.asarray(self.adata.varm[self._slot("varm", entry)][positions])
+    def varm(self, entry: str, positions: np.ndarray | slice = slice(None), column: int | None = None) -> np.ndarray:
+        """Return some features' rows of an array, or of one of its columns, in memory."""
+        values = self._varm[self._slot("varm", entry)]
+        return np.asarray((values if column is None else values[:, column])[positions])
+
+    @cached_property
+    def _varm(self) -> Mapping[str, Any]:
+        return self.adata.varm  # AnnData checks every array each time that it is asked.
 
     def _slot(self, place: str, entry: str) -> str:
-        name, holder = f"{self.key}_{entry}", getattr(self.adata, place)
+        name, holder = f"{self.key}_{entry}", self._varm if place == "varm" else getattr(self.adata, place)
         if name not in getattr(holder, "columns", holder):
             raise KeyError(f"{place}[{name!r}] is gone. Run tl.{self.record['tool']} again to restore it.")
         return name

@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from scipy.ndimage import maximum_filter1d
 from scipy.special import expit
 
+from .._genome.coordinates import merged, ranges
 from .._genome.regions import NULL_UNIT, Regions, Search, best_without_overlap, evaluate
 from .._genome.sites import Sites
 from .._stats.multiplicity import qvalues, simes
@@ -27,7 +27,7 @@ def found_regions(fit: DmcfbFit, sites: Sites, threshold: float, min_sites: int,
     scores, alone = fit.varm("z")[sites.columns], fit.alone(sites.columns)
     n_tests, rng = (~np.isnan(scores)).sum(axis=1) * ~alone, np.random.default_rng(fit.record["settings"]["seed"])
     search = Search(fit.varm("null")[sites.columns], n_tests > 0, gaps, rng, threshold=threshold, **limits)
-    tables, runs = [], []
+    tables, runs, edges = [], [], _segment_edges(fit, sites)
     for c, z in enumerate(scores.T):
         found, qvalue = search.find(search.without_lone_sites(z, alone))
         places = {
@@ -35,7 +35,7 @@ def found_regions(fit: DmcfbFit, sites: Sites, threshold: float, min_sites: int,
             "start": sites.start[found.first],
             "end": fit.locations(sites.columns[found.stop - 1])["end"].to_numpy(dtype=np.int64),
         }
-        tables.append(pd.DataFrame(places | _describe(fit, sites, c, z, found, qvalue)))
+        tables.append(pd.DataFrame(places | _describe(fit, sites, edges, c, z, found, qvalue)))
         runs.append(found)
     table = pd.concat(tables, ignore_index=True)
     if len(tables) == 1:
@@ -49,9 +49,10 @@ def given_regions(fit: DmcfbFit, sites: Sites, regions: pd.DataFrame) -> pd.Data
     """Test each region in each contrast. The overall test joins the contrasts by Simes's rule."""
     places = {name: regions[name].to_numpy() for name in ("chrom", "start", "end")} | {"name": regions.index.to_numpy()}
     null, spans, tables = np.asfortranarray(fit.varm("null")[sites.columns]), sites.within(regions), []
+    edges = _segment_edges(fit, sites)
     for c, z in enumerate(fit.varm("z")[sites.columns].T):
         tested = evaluate(z, null, *spans)
-        tables.append(pd.DataFrame(places | _describe(fit, sites, c, z, tested, qvalues(tested.pvalue))))
+        tables.append(pd.DataFrame(places | _describe(fit, sites, edges, c, z, tested, qvalues(tested.pvalue))))
     table = pd.concat(tables, ignore_index=True)
     if len(tables) == 1:
         return table
@@ -68,7 +69,13 @@ def _with_overall(table: pd.DataFrame, best: np.ndarray, pvalue: np.ndarray, qva
 
 
 def _describe(
-    fit: DmcfbFit, sites: Sites, contrast: int, z: np.ndarray, regions: Regions, qvalue: np.ndarray
+    fit: DmcfbFit,
+    sites: Sites,
+    segments: np.ndarray,
+    contrast: int,
+    z: np.ndarray,
+    regions: Regions,
+    qvalue: np.ndarray,
 ) -> dict[str, object]:
     """Describe regions by their tested sites. Only those and their neighbours are read of the fit."""
     tested, n_regions = np.flatnonzero(~np.isnan(z)), len(regions.first)
@@ -87,7 +94,7 @@ def _describe(
     tracks = np.column_stack([inside @ track for track in fit.varm("null", columns).T]) * NULL_UNIT / size[:, None]
     shared = np.sqrt(np.clip(np.square(tracks).mean(axis=1), 1 / size, 1))
     half = shared * (inside @ (upper - lower)) / (2 * size)
-    bias = inside @ _smoothing_bias(fit, sites, contrast, places[once]) / size
+    bias = inside @ _smoothing_bias(fit, sites, segments, contrast, places[once]) / size
     described = {
         "contrast": pd.Categorical.from_codes(np.full(n_regions, contrast), fit.contrasts),
         "n_sites": n_sites,
@@ -106,20 +113,21 @@ def _describe(
     return described | sides.evidence(inside @ counts[0], inside @ counts[1], n_samples)
 
 
-def _smoothing_bias(fit: DmcfbFit, sites: Sites, contrast: int, places: np.ndarray) -> np.ndarray:
+def _segment_edges(fit: DmcfbFit, sites: Sites) -> np.ndarray:
+    """Return the first site of each run that the fit smoothed as one, and then the number of sites."""
+    is_unit = unit_widths(fit.adata, sites) > 0
+    opens = (sites.gaps() > fit.record["parameters"]["max_gap"]) | is_unit | np.roll(is_unit, 1)
+    return np.flatnonzero(np.r_[True, opens[1:], True])
+
+
+def _smoothing_bias(fit: DmcfbFit, sites: Sites, ends: np.ndarray, contrast: int, places: np.ndarray) -> np.ndarray:
     """Return by how much smoothing the differences once more moves them at some sites, as in Tukey's twicing.
 
     The fit has moved them likewise: it flattens a short region, and lends it what happens beside it.
     """
-    reach, max_gap = (fit.record["parameters"][name] for name in ("resolution", "max_gap"))
-    is_unit = unit_widths(fit.adata, sites) > 0
-    opens = (sites.gaps() > max_gap) | is_unit | np.roll(is_unit, 1)
-    ends = np.flatnonzero(np.r_[True, opens[1:], True])
-    segment = np.searchsorted(ends, places, side="right")
+    reach, segment = fit.record["parameters"]["resolution"], np.searchsorted(ends, places, side="right")
     first, stop = np.maximum(places - reach, ends[segment - 1]), np.minimum(places + reach + 1, ends[segment])
-    is_near = np.zeros(len(opens), dtype=bool)
-    is_near[places] = True
-    near = np.flatnonzero(maximum_filter1d(is_near, 2 * reach + 1))
+    near = ranges(*merged(first, stop))
     own = fit.difference(contrast, sites.columns[near])
     sums, counts = (np.append(0, np.cumsum(x)) for x in (np.nan_to_num(own), ~np.isnan(own)))
     first, at, stop = np.searchsorted(near, [first, places, stop])

@@ -214,7 +214,7 @@ class DmcfbFit(Stored):
 
     def interval(self, contrast: int, positions: np.ndarray | slice, alpha: float) -> tuple[np.ndarray, np.ndarray]:
         """Return the bounds that hold 1 − `alpha` of the posterior of that effect."""
-        weights, sd = self.weights[contrast], self.varm("contrast_sd", positions)[:, contrast].astype(float)
+        weights, sd = self.weights[contrast], self.varm("contrast_sd", positions, contrast).astype(float)
         if not self.is_pair(contrast):
             difference, half = self.difference(contrast, positions), critical_value(alpha) * sd * weights.max()
             return difference - half, difference + half

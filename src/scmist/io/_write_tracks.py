@@ -17,7 +17,6 @@ from .._core.counts import BLOCK_ENTRIES, METHYLATED, TOTAL, open_source
 from .._core.docs import shared_arguments
 from .._core.files import StrPath, atomic_set, is_zarr
 from .._core.log import logger
-from .._core.matrices import is_sparse
 from .._core.runner import Runner
 from .._core.text import listing
 from .._core.times import stage_times, times_of
@@ -126,7 +125,7 @@ def write_tracks(
     with open_source(
         met, rows, runner, methylated_layer=methylated_layer, total_layer=total_layer, scratch=scratch, in_order=True
     ) as source:
-        width = max(1, BLOCK_ENTRIES[is_sparse(met.layers[total_layer])] // met.n_obs)
+        width = max(1, BLOCK_ENTRIES[source.is_sparse] // met.n_obs)
         blocks = source.blocks(np.flatnonzero(rank >= 0), width)
         with atomic_set(folder, "tracks", lambda: replaced_by(paths, folder)) as drafts:
             sums = sum_tracks(blocks, track.to_numpy(), min_total, runner, drafts.parent)

@@ -55,7 +55,7 @@ def calculate_qc_metrics(
     runner = Runner(n_jobs, progress=progress)
     masks = {"obs": mask_of(adata, modality, mask_obs, "obs"), "var": mask_of(adata, modality, mask_var, "var")}
     rows, columns = map(np.flatnonzero, masks.values())
-    with open_all_cells(modality_of(adata, modality), runner, methylated_layer, total_layer) as source:
+    with open_all_cells(modality_of(adata, modality), runner, methylated_layer, total_layer, in_order=True) as source:
         found = measure_coverage(replace(source, rows=rows), columns, runner)
     metrics = {
         "obs": _metrics(found.cells, "n_features", len(columns)),

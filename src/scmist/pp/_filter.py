@@ -204,7 +204,7 @@ def _bounds(counts: dict[str, int | None], fractions: dict[str, float | None]) -
 
 
 def _coverage(met: AnnData, runner: Runner, methylated_layer: str, total_layer: str, min_total: int = 1) -> Coverage:
-    with open_all_cells(met, runner, methylated_layer, total_layer) as source:
+    with open_all_cells(met, runner, methylated_layer, total_layer, in_order=True) as source:
         return measure_coverage(source, np.arange(met.n_vars), runner, min_total)
 
 

@@ -26,7 +26,6 @@ from .._core.design import as_keys
 from .._core.docs import shared_arguments
 from .._core.files import StrPath
 from .._core.log import logger
-from .._core.matrices import is_sparse
 from .._core.results import result_names
 from .._core.runner import Runner
 from .._core.text import listing
@@ -97,7 +96,7 @@ def pseudobulk(
     with open_source(
         met, rows, runner, methylated_layer=methylated_layer, total_layer=total_layer, scratch=scratch, in_order=True
     ) as source:
-        are_sparse = is_sparse(met.layers[total_layer])
+        are_sparse = source.is_sparse
         blocks = source.blocks(np.arange(met.n_vars), BLOCK_ENTRIES[are_sparse] // met.n_obs + 1)
         parts = zip(*runner.map(_sum_cells, blocks, membership, are_sparse, description="Summing cells"), strict=True)
         methylated, total = (sparse.hstack(layer, format="csc") for layer in parts)
