@@ -31,3 +31,11 @@ def test_importing_loads_no_heavy_library():
     code = "import sys, scmist, scmist.cli; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not {"scanpy", "mudata", "numba", "matplotlib", "polars", "dask"} & set(loaded)
+
+
+def test_a_scan_loads_no_library_that_only_other_tools_need():
+    """Each takes a good part of a second, in every job of a pipeline."""
+    code = "import sys, scmist; scmist.tl.scan, scmist.io.read_methylation; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert "scmist._scan.run" in loaded
+    assert not {"sklearn", "scipy.stats", "formulaic", "matplotlib"} & set(loaded)
