@@ -1,18 +1,19 @@
 """Probabilistic PCA of residuals that are often missing, and measured at very different depths.
 
 Cell i has the residual ``z_i · v_j + noise`` at feature j, where the noise has the variance ``1 / w_ij``, and w
-is 0 where nothing was observed. Scores have a normal prior. Loadings have a Student's t prior, because most features do
-not differ between cells and a few differ greatly: ``v_j ~ N(0, diag(a) / λ_j)`` with ``λ_j ~ Gamma(ν/2, ν/2)``.
-The posteriors are found by variational Bayes.
+is 0 where nothing was observed. Scores have a normal prior. Loadings have a spike-and-slab prior, because most features
+do not differ between cells: ``v_j ~ N(0, diag(a))`` in a share π of them, and 0 in the rest. The posteriors are found by
+variational Bayes, and a and π by empirical Bayes (Wang and Stephens 2021).
 """
 
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.optimize import minimize_scalar
+from scipy.special import expit
 
 from .residuals import Residuals, Sweep
 
-NU = 2
 MAX_ITERATIONS = 20
 TOLERANCE = 0.01
 
@@ -36,6 +37,27 @@ class _Posterior:
     """``E[x xᵀ]``, as the entries of its upper triangle."""
     covariance: np.ndarray
     """Likewise."""
+    log_bayes_factor: np.ndarray
+    """Of its prior, against a vector of 0."""
+
+
+@dataclass(frozen=True)
+class _Prior:
+    """The loadings' prior: ``a``, and the log odds of π."""
+
+    variance: np.ndarray
+    log_odds: float
+
+    @classmethod
+    def of(cls, squares: np.ndarray, log_bayes_factor: np.ndarray) -> "_Prior":
+        """Return the most likely π, if one more feature were of each kind, and a step of EM for ``a``."""
+
+        def loss(log_odds: float) -> float:
+            gain = np.logaddexp(0, log_odds + log_bayes_factor).sum() + log_odds
+            return (len(squares) + 2) * np.logaddexp(0, log_odds) - gain
+
+        log_odds = minimize_scalar(loss, bounds=(-20, 20)).x
+        return cls(np.average(squares, axis=0, weights=expit(log_odds + log_bayes_factor)), log_odds)
 
 
 @dataclass(frozen=True)
@@ -44,7 +66,8 @@ class _Update:
 
     loadings: np.ndarray
     squares: np.ndarray
-    """``E[v²]`` of each loading."""
+    """``E[v²]`` of each loading, if it is in the slab."""
+    log_bayes_factor: np.ndarray
     information: np.ndarray
     """``Σ_j w_ij E[v_j v_jᵀ]`` for each cell."""
     evidence: np.ndarray
@@ -59,26 +82,22 @@ def fit_factors(sweep: Sweep, start: np.ndarray, shift: np.ndarray) -> Factors:
     """
     cells = _posterior_at((start * np.sqrt(len(start))).astype(np.float32))
     unit = np.concatenate(list(sweep(lambda block: block.unit)))[:, None]
-    component_variance = _component_variance(sweep, cells.mean)
-    precision = np.broadcast_to(1 / component_variance, (len(unit), start.shape[1]))
-    previous = None
+    prior, previous = _Prior(_component_variance(sweep, cells.mean), 0.0), None
     for _ in range(MAX_ITERATIONS):
-        loadings, squares = [], []
+        by_feature = []
         information, evidence = np.zeros_like(cells.second_moment), np.zeros_like(cells.mean)
-        for update in sweep(_update_loadings, cells, precision):
-            loadings.append(update.loadings)
-            squares.append(update.squares)
+        for update in sweep(_update_loadings, cells, prior):
+            by_feature.append((update.loadings, update.squares, update.log_bayes_factor))
             information += update.information
             evidence += update.evidence
-        precision = _loading_precision(np.concatenate(squares), component_variance)
-        cells = _posterior(information, evidence, np.ones_like(evidence))
-        factors = _principal_axes(cells, unit * np.concatenate(loadings))
+        loadings, *of_slab = map(np.concatenate, zip(*by_feature, strict=True))
+        prior, cells = _Prior.of(*of_slab), _posterior(information, evidence, np.ones(start.shape[1]))
+        factors = _principal_axes(cells, unit * loadings)
         if previous is not None and _change(previous.scores, factors.scores) < TOLERANCE:
             break
         previous = factors
-    fitted = np.concatenate(loadings)
-    evidence += shift[:, None] * sum(sweep(_taken_out, fitted))
-    return _principal_axes(_posterior(information, evidence, np.ones_like(evidence)), unit * fitted)
+    evidence += shift[:, None] * sum(sweep(_taken_out, loadings))
+    return _principal_axes(_posterior(information, evidence, np.ones(start.shape[1])), unit * loadings)
 
 
 def _component_variance(sweep: Sweep, scores: np.ndarray) -> np.ndarray:
@@ -92,15 +111,17 @@ def _regress_singly(block: Residuals, scores: np.ndarray) -> np.ndarray:
     return np.stack([(block.weighted @ scores) ** 2 / weight, weight]).sum(axis=1, dtype=np.float64)
 
 
-def _update_loadings(block: Residuals, cells: _Posterior, precision: np.ndarray) -> _Update:
+def _update_loadings(block: Residuals, cells: _Posterior, prior: _Prior) -> _Update:
     information, evidence = block.weights @ cells.second_moment, block.weighted @ cells.mean
-    features = _posterior(information, evidence, precision[block.features])
+    slab = _posterior(information, evidence, 1 / prior.variance)
+    chance = expit(prior.log_odds + slab.log_bayes_factor).astype(np.float32)[:, None]
     rows, columns = np.triu_indices(evidence.shape[1])
     return _Update(
-        loadings=features.mean,
-        squares=features.second_moment[:, rows == columns],
-        information=block.weights.T @ features.second_moment,
-        evidence=block.weighted.T @ features.mean,
+        loadings=chance * slab.mean,
+        squares=slab.second_moment[:, rows == columns],
+        log_bayes_factor=slab.log_bayes_factor,
+        information=block.weights.T @ (chance * slab.second_moment),
+        evidence=block.weighted.T @ (chance * slab.mean),
     )
 
 
@@ -109,31 +130,26 @@ def _taken_out(block: Residuals, loadings: np.ndarray) -> np.ndarray:
     return block.weights.T @ (block.slope[:, None] * loadings[block.features])
 
 
-def _loading_precision(squares: np.ndarray, component_variance: np.ndarray) -> np.ndarray:
-    """Return ``E[λ_j] / a``, where ``E[λ_j] = (ν + k) / (ν + Σ_c E[v_jc²] / a_c)``."""
-    scale = (NU + len(component_variance)) / (NU + (squares / component_variance).sum(axis=1, keepdims=True))
-    return scale / component_variance
-
-
 def _posterior(information: np.ndarray, evidence: np.ndarray, precision: np.ndarray) -> _Posterior:
     """For each row, ``covariance = (information + diag(precision))⁻¹`` and ``mean = covariance evidence``."""
     k = evidence.shape[1]
     rows, columns = np.triu_indices(k)
     unpacked = np.empty((k, k), dtype=int)
     unpacked[rows, columns] = unpacked[columns, rows] = np.arange(len(rows))
-    mean, covariance = np.empty_like(evidence), np.empty_like(information)
+    mean, covariance, log_ratio = np.empty_like(evidence), np.empty_like(information), np.empty(len(evidence))
     for first in range(0, len(mean), 1024):
         part = slice(first, first + 1024)
         matrices = information[part].take(unpacked, axis=1).astype(np.float64)
-        matrices[:, range(k), range(k)] += precision[part]
-        inverse = np.linalg.inv(matrices)
+        matrices[:, range(k), range(k)] += precision
+        inverse, log_ratio[part] = np.linalg.inv(matrices), np.log(precision).sum() - np.linalg.slogdet(matrices)[1]
         mean[part], covariance[part] = (inverse @ evidence[part, :, None])[..., 0], inverse[:, rows, columns]
-    return _Posterior(mean, _posterior_at(mean).second_moment + covariance, covariance)
+    log_bayes_factor = (log_ratio + (mean * evidence).sum(axis=1)) / 2
+    return _Posterior(mean, _posterior_at(mean).second_moment + covariance, covariance, log_bayes_factor)
 
 
 def _posterior_at(mean: np.ndarray) -> _Posterior:
     rows, columns = np.triu_indices(mean.shape[1])
-    return _Posterior(mean, mean[:, rows] * mean[:, columns], np.zeros((1, len(rows))))
+    return _Posterior(mean, mean[:, rows] * mean[:, columns], np.zeros((1, len(rows))), np.zeros(1))
 
 
 def _principal_axes(cells: _Posterior, loadings: np.ndarray) -> Factors:
