@@ -235,16 +235,17 @@ def test_genes_without_places_are_no_cluster_for_standing_together_in_var(fitted
     assert enriched(adata, gene_sets={"first": adata.var_names[:40]})["qvalue"].min() < 1e-10
 
 
-@pytest.mark.parametrize("along", ["time", "before", "after"])
+@pytest.mark.parametrize("along", ["time", "fast", "before", "after"])
 def test_gains_that_start_low_make_no_set_of_unmethylated_regions_enriched(along):
     rng, start = np.random.default_rng(0), 10_000 * np.arange(2000)
     before = rng.beta(0.5, 0.5, 2000)
     gains, late = rng.random(2000) < 0.2 * (before < 0.25), np.arange(20) >= 10
-    total = rng.poisson(30, (20, 2000))
-    layers = {"methylated": rng.binomial(total, before + 0.5 * np.outer(late, gains)), "total": total}
+    total, course = rng.poisson(30, (20, 2000)), 1 - np.exp(-np.arange(20) / 5) if along == "fast" else late
+    layers = {"methylated": rng.binomial(total, before + 0.5 * np.outer(course, gains)), "total": total}
     places = pd.DataFrame({"chrom": "1", "start": start, "end": start + 500}, start.astype(str))
     adata = anndata.AnnData(var=places, layers=layers)
-    obs = {"time": np.arange(20.0)} if along == "time" else {"group": pd.Categorical(np.where(late, "after", "before"))}
+    group = pd.Categorical(np.where(late, "after", "before"))
+    obs = {"group": group} if along in group else {"time": np.arange(20.0)}
     groups = ["before", "after"] if along == "before" else ["after", "before"]
     varm = {"qvalue": 1.0 - np.c_[gains, np.zeros(2000)], "difference": np.full((2000, 2), np.nan)}
     record = {"groups": groups, "methylated_layer": "methylated", "total_layer": "total"}
@@ -262,7 +263,11 @@ def test_levels_are_summed_across_blocks(counts, monkeypatch):
     methylated = rng.binomial(total, 0.4)
     layers = {"methylated": methylated, "total": total} if counts else {}
     adata = anndata.AnnData(methylated / np.where(total > 0, total, np.nan), layers=layers)
-    calls, first, stop = [design.Calls("a", early, early, None, [early])], np.array([0, 6, 7, 49]), np.r_[50, 8, 14, 50]
+    calls, first, stop = (
+        [design.Calls("a", early, early, None, [design.Origin.of(early)])],
+        np.array([0, 6, 7, 49]),
+        np.r_[50, 8, 14, 50],
+    )
     with open_source(adata, np.arange(10), runner, allow_levels=True, in_order=True) as source:
         coverage, levels, _ = design._measured(calls, source, np.arange(50), first, stop, runner)
     for k, own in enumerate(map(slice, first, stop)):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -26,6 +27,20 @@ FLANK = 2000
 """The sites this near tell the shore of an island from open sea, which may have the same level."""
 
 
+class Origin(NamedTuple):
+    """A level from which a change may have started: that of some observations, or one that lies beyond it."""
+
+    rows: tuple[int, ...]
+    """Their positions among those that took part. None at all stand for an unknown level."""
+    beyond: float
+    """How far to extrapolate, as a share of its distance from the level of all observations."""
+
+    @classmethod
+    def of(cls, mask: np.ndarray, beyond: float = 0.0) -> Origin:
+        """Take the observations that a mask marks."""
+        return cls(tuple(np.flatnonzero(mask).tolist()), beyond)
+
+
 @dataclass(frozen=True)
 class Calls:
     """One contrast of a result. Each array has an entry for each of the result's features or regions."""
@@ -35,8 +50,7 @@ class Calls:
     called: np.ndarray
     change: np.ndarray | None
     """None if a call has no direction."""
-    origins: list[np.ndarray]
-    """Masks of the observations from which its changes may have started. An empty one stands for an unknown level."""
+    origins: list[Origin]
 
     def by_direction(self) -> Iterator[tuple[str, np.ndarray]]:
         """Yield the gains, the losses and all calls, where there are any."""
@@ -94,9 +108,9 @@ def _measured(
     calls: list[Calls], source: Source, columns: np.ndarray, first: np.ndarray, stop: np.ndarray, runner: Runner
 ) -> tuple[np.ndarray, np.ndarray, dict[str, list[int]]]:
     """Return the observations and the calls that cover some runs of `columns`, and their `levels` and `origins`."""
-    masks = {mask.tobytes(): mask for each in calls for mask in each.origins}
-    numbers = {name: k for k, name in enumerate(masks)}
-    among = np.column_stack([np.ones(len(source.rows)), *masks.values()])
+    origins = list(dict.fromkeys(origin for each in calls for origin in each.origins))
+    groups = list(dict.fromkeys([tuple(range(len(source.rows))), *(origin.rows for origin in origins)]))
+    among = np.column_stack([np.bincount(np.array(rows, int), minlength=len(source.rows)) * 1.0 for rows in groups])
     sums = np.zeros((len(first), 4 * among.shape[1]))
     width = max(BLOCK_ENTRIES // max(len(source.rows), sums.shape[1]), 1)
     for k, running in enumerate(runner.map(_running, source.blocks(columns, width), among, description="Levels")):
@@ -104,10 +118,12 @@ def _measured(
         low, high = ((side[near] - k * width).clip(0, width) for side in (first, stop))
         sums[near] += running[high] - running[low]
     methylated, total = sums.reshape(len(first), 2, 2, -1).transpose(1, 3, 0, 2)
-    levels = methylated / total.clip(1)
-    levels = np.where(total[1:] > 0, levels[1:], levels[0])  # Shrinking all towards it would give changes away.
-    levels = np.arcsin(np.sqrt(levels.clip(0, 1))) * among[:, 1:].max(axis=0)[:, None, None]
-    return total[0], levels, {each.contrast: [numbers[mask.tobytes()] for mask in each.origins] for each in calls}
+    overall = methylated[0] / total[0].clip(1)
+    # Shrinking all towards the overall level would give changes away.
+    away = dict(zip(groups, np.where(total > 0, methylated / total.clip(1) - overall, 0), strict=True))
+    levels = np.array([(overall + (1 + beyond) * away[rows]) * bool(rows) for rows, beyond in origins])
+    levels = np.arcsin(np.sqrt(levels.clip(0, 1)))
+    return total[0], levels, {each.contrast: list(map(origins.index, each.origins)) for each in calls}
 
 
 def _running(block: Block, among: np.ndarray) -> np.ndarray:

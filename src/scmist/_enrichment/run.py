@@ -15,13 +15,13 @@ from .._stats.multiplicity import qvalues
 from .design import DIRECTIONS, Candidates
 from .model.background import Sample, trait_basis
 from .model.score_test import score_sets
-from .sets import GeneSets, Sets
+from .sets import GeneSets, MotifSets, Sets
 
 COLUMNS = ["contrast", "direction", "set", "n_called", "observed", "expected", "fold", "pvalue", "qvalue"]
 MIN_CONTROLS, MAX_CONTROLS = 2, 100
 """For each call, in each background. With 2, the score varies half as much again as with any number."""
 SPARE = 5
-"""The first round keeps this many times as many, for the second to choose from by the sets' own traits."""
+"""Sequence is read for this many times as many, among which its own traits then choose."""
 SETS_AT_ONCE = 1000
 NOMINAL = 0.05
 HOPELESS = 0.25
@@ -34,8 +34,8 @@ def run_enrichment(candidates: Candidates, sets: Sets, rng: np.random.Generator,
     """Return a row for each contrast, direction and set.
 
     Where a change starts decides which way it can go, so a background matches in the level before it. A contrast that
-    may have started on either side has a background for each, and the larger p-value counts: an intersection-union
-    test (Berger 1982).
+    may have started from several levels has a background for each, and the largest p-value counts: an
+    intersection-union test (Berger 1982).
     """
     usable = sets.admit(candidates)
     samples = _with_controls({name: sample.only(usable[sample.rows]) for name, sample in candidates.samples.items()})
@@ -49,7 +49,11 @@ def run_enrichment(candidates: Candidates, sets: Sets, rng: np.random.Generator,
         for k in range(len(candidates.levels))
     ]
     traits, levels = candidates.traits, candidates.levels
-    rows, backgrounds = _thinned(backgrounds, traits, levels, called, lottery, SPARE * n_each, runner)
+    rows = np.flatnonzero(usable)
+    if isinstance(sets, MotifSets):
+        rows, backgrounds = _thinned(backgrounds, traits, levels, called, lottery, SPARE * n_each, runner)
+    else:
+        backgrounds = _among(backgrounds, rows)
     more, place = sets.describe(candidates.places.iloc[rows])
     traits, levels, called = np.hstack([traits[rows], more]), levels[:, rows], called[rows]
     rows, backgrounds = _thinned(backgrounds, traits, levels, called, lottery[rows], n_each, runner)
@@ -60,7 +64,7 @@ def run_enrichment(candidates: Candidates, sets: Sets, rng: np.random.Generator,
         if not background:
             continue
         own = np.column_stack([traits, level])
-        shared = members, own[rows], trait_basis(own, called)[rows], place[rows]
+        shared = members, own[rows], trait_basis(own[rows], called[rows]), place[rows]
         asked = [(sample, _still_open(tests[name], len(sets.names))) for name, sample in background.items()]
         found = runner.map(_test, asked, *shared, description="Testing", unit="contrast")
         for (name, sample), part in zip(background.items(), found, strict=True):
@@ -121,12 +125,16 @@ def _thinned(
         own = runner.map(Sample.thinned, list(samples.values()), *shared, description="Matching", unit="contrast")
         kept.append(dict(zip(samples, own, strict=True)))
     rows = np.unique(np.concatenate([sample.rows for samples in kept for sample in samples.values()]))
-    return rows, [{name: sample.among(rows) for name, sample in samples.items()} for samples in kept]
+    return rows, _among(kept, rows)
+
+
+def _among(backgrounds: list[Samples], rows: np.ndarray) -> list[Samples]:
+    return [{name: sample.among(rows) for name, sample in samples.items()} for samples in backgrounds]
 
 
 def _still_open(tests: list[tuple[Sample, pd.DataFrame]], n_sets: int) -> np.ndarray:
     """Return the numbers of the sets that a further background has to test."""
-    return np.flatnonzero(tests[0][1]["pvalue"] <= HOPELESS) if tests else np.arange(n_sets)
+    return np.setdiff1d(np.arange(n_sets), [k for _, part in tests for k in part.index[part["pvalue"] > HOPELESS]])
 
 
 def _test(
@@ -138,7 +146,7 @@ def _test(
 ) -> pd.DataFrame:
     sample, sets = asked
     if len(sets) == 0:
-        return pd.DataFrame()
+        return pd.DataFrame({"pvalue": []})
     own, basis = members[:, sample.rows].tocsr(), np.hstack([basis[sample.rows], sample.leaves(traits[sample.rows])])
     shared = sample.called, sample.chances(basis), basis, place[sample.rows]
     blocks = np.split(sets, range(SETS_AT_ONCE, len(sets), SETS_AT_ONCE))

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from scipy.stats import rankdata
 
 from .._core.observations import OK, WEIGHED_DOWN
 from .._core.reference import REST
 from .._core.results import Stored, find_result
 from .._dmcfb.stored import DmcfbFit
-from .._enrichment.design import Calls
+from .._enrichment.design import Calls, Origin
 from .._genome.sites import Sites
 from .._genome.stored import StoredRegions
 from .._mist.stored import TRENDS_TOOL, MistFit
@@ -95,22 +96,32 @@ def _rows(fit: Stored) -> np.ndarray:
     return np.flatnonzero(fit.obs("status").isin([OK, WEIGHED_DOWN]))
 
 
-def _origins(fit: Stored, contrast: str) -> list[np.ndarray]:
-    """Return the observations whose level a change may have started from.
+def _origins(fit: Stored, contrast: str) -> list[Origin]:
+    """Return the levels that a change may have started from.
 
-    Between groups it is either side, since a reference is often just the first name in the alphabet. Along pseudotime
-    it is the early cells, or all cells, whose level is more precise.
+    Between groups it is either side, since a reference is often just the first name in the alphabet.
     """
     rows = _rows(fit)
     for name in ("time", "pseudotime"):
         if fit.has("obs", name):
-            time = fit.obs(name).to_numpy(float)[rows]
-            return [time <= np.nanquantile(time, EARLY), np.ones(len(rows), bool)]
+            return _along(fit.obs(name).to_numpy(float)[rows])
     if not fit.has("obs", "group"):  # Variable regions: the level of all cells may have been moved, or not.
-        return [np.zeros(len(rows), bool), np.ones(len(rows), bool)]
+        return [Origin.of(np.full(len(rows), each)) for each in (False, True)]
     group, names = fit.obs("group").to_numpy(dtype=object, na_value=None)[rows], np.array(fit.groups, dtype=object)
     signs = _signs(fit, contrast, names)
-    return [pd.Series(group).isin(names[side]).to_numpy() for side in (signs < 0, signs > 0)]
+    return [Origin.of(pd.Series(group).isin(names[side]).to_numpy()) for side in (signs < 0, signs > 0)]
+
+
+def _along(time: np.ndarray) -> list[Origin]:
+    """Return the level of the early cells, one from before the first cell, and that of all, which is the most precise.
+
+    Some changes are under way in the early cells, and fast ones bend. So the line through the other two levels is
+    followed back by twice the early cells' mean rank, and the true start lies between its end and theirs.
+    """
+    early, rank = time <= np.nanquantile(time, EARLY), rankdata(time, nan_policy="omit")
+    back, gap = 2 * (rank[early].mean() - np.nanmin(rank)), np.nanmean(rank) - rank[early].mean()
+    origins = Origin.of(early), Origin.of(early, back / gap if gap > 0 else 0.0), Origin.of(np.ones(len(time)))
+    return list(dict.fromkeys(origins))
 
 
 def _signs(fit: Stored, contrast: str, names: np.ndarray) -> np.ndarray:

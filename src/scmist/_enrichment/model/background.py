@@ -19,13 +19,15 @@ INTERCEPT_SD, LINEAR_SD, SPLINE_SD, PRODUCT_SD = 30.0, 3.0, 3.0, 0.5
 """The priors of the coefficients, in logits. Narrower ones leave sets looking enriched that share a range of
 levels with the calls. Wider ones explain a handful of calls away."""
 MAX_STEPS = 50
+EXACT, ROUGH = 1e-4, 10.0
+"""The tolerances of the fit that is tested against, and of a pilot."""
 PILOT_CONTROLS = 20_000
 """Enough for a fit that only decides which controls to keep, or where to cut."""
 MAX_LEAVES, CALLS_PER_LEAF, MIN_LEAF_SIZE = 32, 5, 20
 
 
 def trait_basis(traits: np.ndarray, called: np.ndarray) -> np.ndarray:
-    """Return (candidates, columns): a constant, the traits, a spline of each and their products.
+    """Return (candidates, columns): a constant, the traits, their products and a spline of each.
 
     Called candidates are often extreme, so they have half of the say in where knots lie. Each column is multiplied by
     the standard deviation of its prior.
@@ -39,9 +41,12 @@ def trait_basis(traits: np.ndarray, called: np.ndarray) -> np.ndarray:
         tie = np.unique(trait, return_inverse=True)[1]
         mass = np.bincount(tie, weights) / weights.sum()
         rank = (mass.cumsum() - mass / 2).clip(0, 1)
-        splines.append(SPLINE_SD * BSpline.design_matrix(rank, knots, 3).toarray()[tie])
+        splines.append(
+            BSpline(knots, SPLINE_SD * np.eye(N_INTERVALS + 3), 3)(rank).astype(np.float32).take(tie, axis=0)
+        )
     products = [PRODUCT_SD * one * other for i, one in enumerate(scaled) for other in scaled[:i]]
-    return np.column_stack([np.full(len(traits), INTERCEPT_SD), *(LINEAR_SD * x for x in scaled), *splines, *products])
+    plain = np.array([np.full(len(traits), INTERCEPT_SD), *(LINEAR_SD * x for x in scaled), *products], np.float32)
+    return np.hstack([np.ascontiguousarray(plain.T), *splines])
 
 
 @dataclass(frozen=True)
@@ -55,7 +60,7 @@ class Sample:
 
     def chances(self, basis: np.ndarray) -> np.ndarray:
         """Return the fitted chances of being called, given the sample's rows of the `basis`."""
-        return expit(self.offset + basis @ self._coefficients(basis))
+        return expit(self.offset + basis @ self._coefficients(basis, EXACT))
 
     def leaves(self, traits: np.ndarray) -> np.ndarray:
         """Return more columns of the basis: the leaves of a tree that tells calls from controls by their `traits`.
@@ -78,8 +83,8 @@ class Sample:
         some = self.called | (np.cumsum(~self.called) % step == 0)
         return some, replace(self, offset=self.offset + np.log(step)).only(some)
 
-    def _coefficients(self, basis: np.ndarray) -> np.ndarray:
-        """Find the posterior mode by Newton's method."""
+    def _coefficients(self, basis: np.ndarray, tolerance: float) -> np.ndarray:
+        """Find the posterior mode by Newton's method, until a step would gain half the `tolerance` in log density."""
         beta = np.zeros(basis.shape[1])
         beta[0] = (logit(self.called.mean()) - self.offset.mean()) / INTERCEPT_SD
 
@@ -92,7 +97,7 @@ class Sample:
             chance = expit(self.offset + basis @ beta)
             gradient = (self.called - chance) @ basis - beta
             step = np.linalg.solve(information(basis, chance), gradient)
-            if gradient @ step < 1e-6:
+            if gradient @ step < tolerance:
                 break
             while (tried := loss(beta + step)) > least:
                 step /= 2
@@ -107,7 +112,8 @@ class Sample:
         if np.count_nonzero(~self.called) <= n_each * self.called.sum():
             return self
         _, pilot = self._pilot()
-        logits = self.offset + (basis @ pilot._coefficients(basis[pilot.rows]))[self.rows]
+        beta = pilot._coefficients(basis[pilot.rows].astype(float), ROUGH)
+        logits = self.offset + (basis @ beta.astype(basis.dtype))[self.rows]
         log_share = np.minimum(np.log(n_each) + logits, 0)
         kept = self.called | (lottery[self.rows] < np.exp(log_share - self.offset))
         return replace(self, offset=self.offset - log_share).only(kept)
