@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from simulators import biology
 
 import scmist
+from scmist._core.runner import Runner
 from scmist._genome import motifs as scanning
 from scmist._genome.annotation import overlap_matrix
 from scmist._genome.sites import refuse_other_build
@@ -168,6 +169,17 @@ def test_hits_are_those_of_biopython_in_fasta_and_2bit(tmp_path, chromosome, mon
         if scores.shape[1] == 8:
             words = np.sum(list(itertools.product(*scores.T)), axis=1)
             assert np.mean(words >= theirs[is_hit].min() - 1e-4) == pytest.approx(5e-4, rel=0.3)
+
+
+def test_several_processes_find_the_same_hits(monkeypatch):
+    monkeypatch.setattr(scanning, "WORK_PER_PROCESS", 1)
+    rng = np.random.default_rng(0)
+    texts = ["".join(rng.choice(list("ACGT"), 5000)) for _ in range(2)] * 120
+    motifs = [scanning.Motif(str(k), rng.dirichlet([0.3] * 4, 8).T) for k in range(3)]
+    one, two = (scanning.hits_in(scanning.Sequences(texts), motifs, 1e-4, Runner(n)).toarray() for n in (1, 2))
+    assert 0 < one.mean() < 1
+    np.testing.assert_array_equal(one, two)
+    np.testing.assert_array_equal(two, np.tile(two[:, :2], 120))
 
 
 def test_hits_lie_in_the_given_regions_once_and_a_short_motif_has_some(tmp_path, chromosome):

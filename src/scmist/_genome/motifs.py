@@ -8,6 +8,7 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
+from joblib import Parallel, delayed
 from scipy import sparse
 
 from .._core.runner import Runner
@@ -17,6 +18,8 @@ PVALUE, MAX_PVALUE = 5e-5, 1e-3
 PSEUDOCOUNT = 0.002
 """Added to each base's share at each position, so that one mismatch does not rule a hit out."""
 BLOCK_BASES = 2**20
+WORK_PER_PROCESS = 2**30
+"""Bases times motifs. They take about two seconds, which repays starting a process."""
 
 
 class Motif(NamedTuple):
@@ -68,42 +71,52 @@ class Scanner:
     """Finds where motifs score as well as `pvalue` of random words do, or as well as they can."""
 
     def __init__(self, motifs: list[Motif], pvalue: float) -> None:
-        import lightmotif
-
-        self._strands: list[tuple[Any, float]] = []
+        self._strands: list[tuple[np.ndarray, float]] = []
         self.widths = np.array([motif.matrix.shape[1] for motif in motifs])
         for scores in map(log_odds, motifs):
-            both = [dict(zip(BASES, strand.tolist(), strict=True)) for strand in (scores, scores[::-1, ::-1])]
-            matrices = [lightmotif.ScoringMatrix(strand) for strand in both]
             # No word of six bases is as rare as the usual p-value. The library sums in single precision.
-            threshold = min(matrices[0].score(pvalue), scores.max(axis=0).sum() - 1e-3)
-            self._strands += [(matrix, threshold) for matrix in matrices]
+            threshold = min(_matrix(scores).score(pvalue), scores.max(axis=0).sum() - 1e-3)
+            self._strands += [(scores, threshold), (scores[::-1, ::-1], threshold)]
 
     def scan(self, sequences: Sequences, runner: Runner) -> Iterator[Hits]:
         """Yield the hits on both strands that hold no N, a block of sequence at a time."""
         edges = np.cumsum([0, *(len(text) + 1 for text in sequences.texts)])
-        starts = range(0, edges[-1], BLOCK_BASES)
-        # The library holds the interpreter's lock, so more threads would gain nothing.
-        alone = Runner(1, progress=runner.progress)
-        return alone.map(self._scan_block, starts, "N".join(sequences.texts), edges, description="Scanning", unit="Mb")
+        starts, text = range(0, edges[-1], BLOCK_BASES), "N".join(sequences.texts)
+        blocks = (text[first : first + BLOCK_BASES + self.widths.max()] for first in starts)
+        # The library holds the interpreter's lock, so it takes processes to use several cores.
+        n_jobs = min(runner.n_workers, 1 + len(text) * len(self.widths) // WORK_PER_PROCESS)
+        found = Parallel(n_jobs, return_as="generator")(map(delayed(self._scan_block), blocks))
 
-    def _scan_block(self, first: int, text: str, edges: np.ndarray) -> Hits:
+        def placed(first: int) -> Hits:
+            motif, start, reverse = next(found)
+            sequence = edges.searchsorted(first + start, side="right") - 1
+            return Hits(motif, sequence, first + start - edges[sequence], reverse)
+
+        yield from Runner(1, progress=runner.progress).map(placed, starts, description="Scanning", unit="Mb")
+        next(found, None)
+
+    def _scan_block(self, text: str) -> tuple[np.ndarray, ...]:
+        """Return each hit's motif, its start, and whether it is on the reverse strand."""
         import lightmotif
 
         widest = int(self.widths.max())
-        text = text[first : first + BLOCK_BASES + widest] + "N" * widest
+        text += "N" * widest
         striped = lightmotif.stripe(text)
         found = [
-            np.array([hit.position for hit in lightmotif.scan(matrix, striped, threshold=threshold)], dtype=np.int64)
-            for matrix, threshold in self._strands
+            np.array([hit.position for hit in lightmotif.scan(_matrix(scores), striped, threshold=least)], np.int64)
+            for scores, least in self._strands
         ]
         motif, reverse = np.divmod(np.repeat(np.arange(len(found)), list(map(len, found))), 2)
         start, unknown = np.concatenate(found), np.append(0, np.cumsum(np.frombuffer(text.encode(), "S1") == b"N"))
         whole = unknown.take(start + self.widths[motif], mode="clip") == unknown.take(start, mode="clip")
         kept = whole & (start < min(BLOCK_BASES, len(text) - widest))
-        start = first + start[kept]
-        sequence = edges.searchsorted(start, side="right") - 1
-        return Hits(motif[kept], sequence, start - edges[sequence], reverse[kept] == 1)
+        return motif[kept], start[kept], reverse[kept] == 1
+
+
+def _matrix(scores: np.ndarray) -> Any:
+    import lightmotif
+
+    return lightmotif.ScoringMatrix(dict(zip(BASES, scores.tolist(), strict=True)))
 
 
 def hits_in(sequences: Sequences, motifs: list[Motif], pvalue: float, runner: Runner) -> sparse.csr_array:

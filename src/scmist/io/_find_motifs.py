@@ -28,6 +28,7 @@ def find_motifs(
     *,
     flank: int = 0,
     pvalue: float = PVALUE,
+    n_jobs: int | None = None,
     progress: bool = True,
 ) -> pd.DataFrame:
     """Find where motifs occur, as sets of regions for :func:`scmist.pp.count_regions`. It needs ``scmist[motifs]``.
@@ -55,7 +56,7 @@ def find_motifs(
     >>> factors = scmist.pp.count_regions(sites, hits, groupby="name")  # doctest: +SKIP
     """
     flank, known = check_integer("flank", flank, 0, MAX_FLANK), read_motifs(motifs)
-    scanner, runner = Scanner(known, check_pvalue("pvalue", pvalue)), Runner(progress=progress)
+    scanner, runner = Scanner(known, check_pvalue("pvalue", pvalue)), Runner(n_jobs, progress=progress)
     places = None if regions is None else unnamed_regions(regions)
     rows = {} if places is None else rows_by_chromosome(places)
     names: list[str] = []
