@@ -83,15 +83,41 @@ def test_islands_that_do_not_follow_the_level_do_not_bring_it_back():
     assert adata.uns["pca"]["n_signal"] == 0
 
 
-@pytest.mark.parametrize("spread", [0.4, 0.9])
-def test_domains_that_follow_the_level_steeply_do_not_bring_it_back(spread):
+@pytest.mark.parametrize(("spread", "one_in"), [(0.4, 3), (0.9, 3), (0.4, 20), (0.9, 10)])
+def test_domains_that_follow_the_level_steeply_do_not_bring_it_back(spread, one_in):
     rng = np.random.default_rng(0)
-    level, slope = rng.normal(0, spread, (600, 1)), np.where(np.arange(1200) % 3 == 0, 1.8, 0.6)
+    level, slope = rng.normal(0, spread, (600, 1)), np.where(np.arange(1200) % one_in == 0, 1.8, 0.6)
     total = rng.poisson(3, (600, 1200))
     methylated = rng.binomial(total, expit(rng.normal(1, 1, 1200) + level * slope))
     adata = pca(AnnData(shape=total.shape, layers={"methylated": methylated, "total": total}), 3, copy=True)
     assert adata.uns["pca"]["n_signal"] == 0
     assert abs(np.corrcoef(level[:, 0], adata.obsm["X_pca"][:, 0])[0, 1]) < 0.04
+
+
+def test_types_that_differ_in_their_level_keep_their_markers():
+    adata = pca(methylomes.types(0, 400, 2000, shares=[1, 1], level_sd=0.5), 3, copy=True)
+    assert abs(roc_auc_score(adata.obs["true_type"].cat.codes, adata.obsm["X_pca"][:, 0]) - 0.5) > 0.49
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_twenty_cells_show_their_two_types(seed):
+    adata = pca(methylomes.types(seed, 20, 5000, shares=[1, 1]), 5, copy=True)
+    assert abs(np.corrcoef(adata.obs["true_type"].cat.codes, adata.obsm["X_pca"][:, 0])[0, 1]) > 0.9
+
+
+def test_idle_features_hardly_blur_an_order():
+    adata = methylomes.trajectory(0, 500, 4000, changing=0.04)
+    chosen = adata.var["true_change"].to_numpy() | (np.arange(4000) < 1000)
+    among_all, among_few = (
+        abs(spearmanr(pca(adata, 1, mask_var=mask, copy=True).obsm["X_pca"][:, 0], adata.obs["true_time"])[0])
+        for mask in (None, chosen)
+    )
+    assert among_all > among_few - 0.01
+
+
+def test_covariates_make_no_components_among_few_cells():
+    adata = pca(methylomes.types(0, 30, 5000, shares=[1]), 5, covariates="plate", copy=True)
+    assert adata.uns["pca"]["n_signal"] == 0
 
 
 def test_a_covariate_takes_the_plates_out():

@@ -40,6 +40,9 @@ def ordered():
 
 
 def test_an_order_in_noise_is_not_confirmed(noise):
+    noise = noise.copy()
+    noise.uns["iroot"] = int(noise.obsm["X_pca"][:, 0].argmin())
+    sc.tl.dpt(noise)
     as_it_is, held_out = (tl.mist(noise, DPT, inferred_from=each, **ONLY_TESTS) for each in (False, None))
     assert (as_it_is.var["mist_qvalue"] < 0.05).sum() > 10
     assert (held_out.var["mist_qvalue"] < 0.05).sum() == 0

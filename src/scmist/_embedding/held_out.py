@@ -52,7 +52,7 @@ def held_out(
     embedded, names = modality_of(origin.data, origin.modality), listing(origin.columns.values())
     rows, every_cell = _rows_in(embedded, met, observations.rows), np.arange(embedded.n_obs)
     record = {} if origin.embedding is None else origin.embedding.record
-    params, runner = record.get("params", {}), replace(runner, client=None)
+    params = record.get("params", {})
     if origin.embedding is not None and origin.embedding.loadings in embedded.varm:
         layers = {name: params[name] for name in layers}
     elif embedded is not met:

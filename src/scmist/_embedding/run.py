@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,21 +13,20 @@ from threadpoolctl import threadpool_limits
 
 from .._core.access import Data
 from .._core.counts import Block, Source
-from .._core.coverage import blocks_of, read_levels
+from .._core.coverage import read_levels
 from .._core.design import encode_covariates
 from .._core.observations import Keys, Observations
 from .._core.runner import Runner
 from .._stats.cell_levels import Levels, cell_shifts, usual_noise
 from .._stats.dispersion import level_variance
 from .model.embedding import Embedding, embed
-from .model.residuals import Nuisance, Residuals, Sweep
+from .model.residuals import Nuisance, Placed, Residuals, split_slopes
+from .passes import Passes
 
 MAX_COMPONENTS = 100
 N_COMPONENTS, N_FEATURES = 30, 50_000
 """The defaults."""
 MIN_CELLS = 3
-# Up to 2 GB of weighted residuals stay in memory. More are computed again in each pass.
-MAX_KEPT_ENTRIES = 2**28
 
 
 @dataclass(frozen=True)
@@ -70,35 +70,25 @@ def run_embedding(
     source: Source, columns: np.ndarray, covariates: np.ndarray, settings: Settings, runner: Runner
 ) -> Embedding:
     """Embed the source's cells by the features at `columns`."""
-    blocks, shape = blocks_of(source, columns, min_width=256), (len(source.rows), len(columns))
-    edges, is_kept = np.cumsum([0, *(len(block.columns) for block in blocks)]), np.prod(shape) <= MAX_KEPT_ENTRIES
-
-    def levels(item: Block | Levels) -> Levels:
-        return item if isinstance(item, Levels) else Levels.of(*read_levels(item), settings.overdispersion)
-
-    def residuals(item: tuple[slice, Block | Levels] | Residuals) -> Residuals:
-        return item if isinstance(item, Residuals) else Residuals.of(item[0], levels(item[1]), nuisance)
-
-    def mapped(function: Callable[[Any], Any], items: list[Any]) -> Iterator[Any]:
-        """Start no threads for one block: that takes longer than a pass over it, and there are dozens of passes."""
-        return map(function, items) if len(items) == 1 else runner.map(function, items, description="PCA")
-
-    def sweep_of(prepare: Callable[[Any], Any], items: list[Any]) -> Sweep:
-        """Return passes over the prepared items. If those are kept, they take the others' place one by one."""
-        for i, prepared in enumerate(mapped(prepare, items) if is_kept else ()):
-            items[i] = prepared
-
-        def sweep(function: Callable[..., Any], *shared: Any) -> Iterator[Any]:
-            return mapped(lambda item: function(prepare(item), *shared), items)
-
-        return sweep
-
+    shape = len(source.rows), len(columns)
+    passes = Passes(source, columns, runner)
     # BLAS threads would ignore n_jobs, and are slow on these thin matrices when cores are shared.
     with threadpool_limits(1):
-        over_levels = sweep_of(levels, blocks)
-        shift = cell_shifts(over_levels, shape[0])[0] if settings.adjust_global else np.zeros(shape[0])
-        nuisance = Nuisance.of(over_levels, shift, covariates, settings.dispersion)
-        items = list(zip(map(slice, edges[:-1], edges[1:]), blocks, strict=True))
-        blocks.clear()
+        passes.prepare(_levels, settings.overdispersion)
+        shift, start, kept = np.zeros(shape[0]), np.zeros(shape[1]), np.zeros(shape[1])
+        if settings.adjust_global:
+            shift = cell_shifts(partial(passes, _on_levels), shape[0])[0]
+        nuisance = Nuisance.of(shift, covariates, settings.dispersion)
+        if shift.any():
+            start, kept = split_slopes(passes, nuisance)
+        passes.prepare(Residuals.of, nuisance, start, kept)
         n_comps, rng = min(settings.n_comps, shape[0] - 1, shape[1]), np.random.default_rng(settings.seed)
-        return embed(sweep_of(residuals, items), shape, nuisance, n_comps, settings.n_fitted, rng)
+        return embed(passes, shape, nuisance, n_comps, settings.n_fitted, rng)
+
+
+def _levels(item: tuple[slice, Block], rho: float) -> Placed:
+    return Placed(item[0], Levels.of(*read_levels(item[1]), rho))
+
+
+def _on_levels(block: Placed, function: Callable[..., Any], *shared: Any) -> Any:
+    return function(block.levels, *shared)

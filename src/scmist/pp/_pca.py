@@ -1,6 +1,9 @@
 """An embedding for scanpy."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -24,6 +27,9 @@ from .._embedding.run import (
     run_embedding,
 )
 
+if TYPE_CHECKING:
+    from distributed import Client
+
 
 @keeping_warnings()
 @shared_arguments
@@ -40,10 +46,11 @@ def pca(
     total_layer: str = TOTAL,
     key_added: str | None = None,
     n_jobs: int | None = None,
+    client: Client | None = None,
     progress: bool = True,
     rng: Seed = 0,
     copy: bool = False,
-) -> "Data | None":
+) -> Data | None:
     """Compute principal components of methylation beyond each cell's level, allowing for missing values and depth.
 
     Nothing is imputed: each observed level is weighted by how precisely its counts give it. A cell with few calls
@@ -92,7 +99,7 @@ def pca(
     n_comps = check_integer("n_comps", n_comps, 1, MAX_COMPONENTS)
     if n_top_features is not None:
         check_integer("n_top_features", n_top_features, 1)
-    seed, runner = storable_seed(rng), Runner(n_jobs, progress=progress)
+    seed, runner = storable_seed(rng), Runner(n_jobs, client, progress)
     met = modality_of(adata, modality)
     refuse_replacing_result(met, uns=key_added or "pca", varm=key_added or "PCs")
     candidates = np.flatnonzero(mask_of(adata, modality, mask_var, "var"))

@@ -25,7 +25,7 @@ def embed(
     sweep: Sweep, shape: tuple[int, int], nuisance: Nuisance, n_components: int, n_fitted: int, rng: np.random.Generator
 ) -> Embedding:
     """Embed cells by features beyond the `nuisance`. Fit `n_fitted` components at least, and always one."""
-    vectors, n_signal = spectrum(sweep, shape, nuisance.design.shape[1] - 1, n_components, rng)
+    vectors, n_signal = spectrum(sweep, shape, nuisance.design[:, nuisance.design.any(axis=0)], n_components, rng)
     n_factors, level = min(max(n_signal, n_fitted, 1), n_components), nuisance.design[:, -1:]
     factors = fit_factors(sweep, vectors[:, :n_factors], level[:, 0])
     if n_signal == n_fitted == 0:

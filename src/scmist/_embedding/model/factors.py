@@ -2,19 +2,25 @@
 
 Cell i has the residual ``z_i · v_j + noise`` at feature j, where the noise has the variance ``1 / w_ij``, and w
 is 0 where nothing was observed. Scores have a normal prior. Loadings have a spike-and-slab prior, because most features
-do not differ between cells: ``v_j ~ N(0, diag(a))`` in a share π of them, and 0 in the rest. The posteriors are found by
-variational Bayes, and a and π by empirical Bayes (Wang and Stephens 2021).
+do not differ between cells: ``v_j ~ N(0, diag(a))`` in a share π of them, and 0 in the rest. The posteriors are found
+by variational Bayes, and a and π by empirical Bayes (Wang and Stephens 2021).
 """
+
+from __future__ import annotations
 
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import minimize_scalar
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from .residuals import Residuals, Sweep
 
 MAX_ITERATIONS = 20
+LEAST_SHARE = 0.03
+"""Of π and 1 − π. Among a few dozen cells no single feature shows that it belongs to the slab, though together they do."""
+LEAST_SD = 0.7
+"""Of the scores' means when loadings are fitted to them. Variational Bayes would shrink a faint component to nothing."""
 TOLERANCE = 0.01
 
 
@@ -33,10 +39,8 @@ class _Posterior:
     """Independent normal vectors, one per row."""
 
     mean: np.ndarray
-    second_moment: np.ndarray
-    """``E[x xᵀ]``, as the entries of its upper triangle."""
     covariance: np.ndarray
-    """Likewise."""
+    """The entries of its upper triangle."""
     log_bayes_factor: np.ndarray
     """Of its prior, against a vector of 0."""
 
@@ -49,29 +53,31 @@ class _Prior:
     log_odds: float
 
     @classmethod
-    def of(cls, squares: np.ndarray, log_bayes_factor: np.ndarray) -> "_Prior":
-        """Return the most likely π, if one more feature were of each kind, and a step of EM for ``a``."""
+    def of(cls, squares: np.ndarray, log_bayes_factor: np.ndarray, least_variance: np.ndarray) -> _Prior:
+        """Return the most likely π, and a step of EM for ``a``."""
 
         def loss(log_odds: float) -> float:
-            gain = np.logaddexp(0, log_odds + log_bayes_factor).sum() + log_odds
-            return (len(squares) + 2) * np.logaddexp(0, log_odds) - gain
+            return len(squares) * np.logaddexp(0, log_odds) - np.logaddexp(0, log_odds + log_bayes_factor).sum()
 
-        log_odds = minimize_scalar(loss, bounds=(-20, 20)).x
-        return cls(np.average(squares, axis=0, weights=expit(log_odds + log_bayes_factor)), log_odds)
+        log_odds = minimize_scalar(loss, bounds=(logit(LEAST_SHARE), logit(1 - LEAST_SHARE))).x
+        variance = np.average(squares, axis=0, weights=expit(log_odds + log_bayes_factor))
+        return cls(np.maximum(variance, least_variance), log_odds)
 
 
 @dataclass(frozen=True)
 class _Update:
-    """A block's loadings, and what they say about each cell."""
+    """Some blocks' loadings, and what they say about each cell."""
 
-    loadings: np.ndarray
-    squares: np.ndarray
-    """``E[v²]`` of each loading, if it is in the slab."""
-    log_bayes_factor: np.ndarray
+    by_feature: list[tuple[np.ndarray, ...]]
+    """For each block: ``E[v]``, ``E[v²]`` in the slab, and the slab's log Bayes factor."""
     information: np.ndarray
     """``Σ_j w_ij E[v_j v_jᵀ]`` for each cell."""
     evidence: np.ndarray
     """``Σ_j w_ij r_ij E[v_j]`` for each cell."""
+
+    def __add__(self, other: _Update) -> _Update:
+        by_cell = self.information + other.information, self.evidence + other.evidence
+        return _Update(self.by_feature + other.by_feature, *by_cell)
 
 
 def fit_factors(sweep: Sweep, start: np.ndarray, shift: np.ndarray) -> Factors:
@@ -80,29 +86,29 @@ def fit_factors(sweep: Sweep, start: np.ndarray, shift: np.ndarray) -> Factors:
     The loadings come from what the slopes on the cells' level, `shift`, have left. The scores then come from the
     residuals with those slopes put back, so a component keeps the part of it that goes with the level.
     """
-    cells = _posterior_at((start * np.sqrt(len(start))).astype(np.float32))
+    cells = _Posterior((start * np.sqrt(len(start))).astype(np.float32), np.zeros(1, np.float32), np.zeros(1))
     unit = np.concatenate(list(sweep(lambda block: block.unit)))[:, None]
-    prior, previous = _Prior(_component_variance(sweep, cells.mean), 0.0), None
+    least_variance, ones = _component_variance(sweep, cells.mean), np.ones(start.shape[1])
+    prior, previous = _Prior(least_variance, 0.0), None
     for _ in range(MAX_ITERATIONS):
-        by_feature = []
-        information, evidence = np.zeros_like(cells.second_moment), np.zeros_like(cells.mean)
-        for update in sweep(_update_loadings, cells, prior):
-            by_feature.append((update.loadings, update.squares, update.log_bayes_factor))
-            information += update.information
-            evidence += update.evidence
-        loadings, *of_slab = map(np.concatenate, zip(*by_feature, strict=True))
-        prior, cells = _Prior.of(*of_slab), _posterior(information, evidence, np.ones(start.shape[1]))
+        mean = cells.mean * np.maximum(LEAST_SD / (cells.mean.std(axis=0) + 1e-20), 1)
+        update = sweep.total(_update_loadings, mean, _products(mean) + cells.covariance, prior)
+        loadings, squares, log_bayes_factor = map(np.concatenate, zip(*update.by_feature, strict=True))
+        prior, cells = (
+            _Prior.of(squares, log_bayes_factor, least_variance),
+            _posterior(update.information, update.evidence, ones),
+        )
         factors = _principal_axes(cells, unit * loadings)
         if previous is not None and _change(previous.scores, factors.scores) < TOLERANCE:
             break
         previous = factors
-    evidence += shift[:, None] * sum(sweep(_taken_out, loadings))
-    return _principal_axes(_posterior(information, evidence, np.ones(start.shape[1])), unit * loadings)
+    evidence = update.evidence + (shift[:, None] * sweep.total(_taken_out, loadings)).astype(np.float32)
+    return _principal_axes(_posterior(update.information, evidence, ones), unit * loadings)
 
 
 def _component_variance(sweep: Sweep, scores: np.ndarray) -> np.ndarray:
-    """Return ``a``: for each component, the weighted mean square of the features' slopes on it alone."""
-    explained, weight = np.sum(list(sweep(_regress_singly, scores)), axis=0)
+    """Return the least ``a``: for each component, the weighted mean square of the features' slopes on it alone."""
+    explained, weight = sweep.total(_regress_singly, scores)
     return np.maximum(explained / weight, 1e-8 * (explained / weight).max() + 1e-20)
 
 
@@ -111,16 +117,14 @@ def _regress_singly(block: Residuals, scores: np.ndarray) -> np.ndarray:
     return np.stack([(block.weighted @ scores) ** 2 / weight, weight]).sum(axis=1, dtype=np.float64)
 
 
-def _update_loadings(block: Residuals, cells: _Posterior, prior: _Prior) -> _Update:
-    information, evidence = block.weights @ cells.second_moment, block.weighted @ cells.mean
+def _update_loadings(block: Residuals, mean: np.ndarray, second_moment: np.ndarray, prior: _Prior) -> _Update:
+    information, evidence = block.weights @ second_moment, block.weighted @ mean
     slab = _posterior(information, evidence, 1 / prior.variance)
     chance = expit(prior.log_odds + slab.log_bayes_factor).astype(np.float32)[:, None]
-    rows, columns = np.triu_indices(evidence.shape[1])
+    squares, (rows, columns) = _products(slab.mean) + slab.covariance, np.triu_indices(evidence.shape[1])
     return _Update(
-        loadings=chance * slab.mean,
-        squares=slab.second_moment[:, rows == columns],
-        log_bayes_factor=slab.log_bayes_factor,
-        information=block.weights.T @ (chance * slab.second_moment),
+        by_feature=[(chance * slab.mean, squares[:, rows == columns], slab.log_bayes_factor)],
+        information=block.weights.T @ (chance * squares),
         evidence=block.weighted.T @ (chance * slab.mean),
     )
 
@@ -144,12 +148,13 @@ def _posterior(information: np.ndarray, evidence: np.ndarray, precision: np.ndar
         inverse, log_ratio[part] = np.linalg.inv(matrices), np.log(precision).sum() - np.linalg.slogdet(matrices)[1]
         mean[part], covariance[part] = (inverse @ evidence[part, :, None])[..., 0], inverse[:, rows, columns]
     log_bayes_factor = (log_ratio + (mean * evidence).sum(axis=1)) / 2
-    return _Posterior(mean, _posterior_at(mean).second_moment + covariance, covariance, log_bayes_factor)
+    return _Posterior(mean, covariance, log_bayes_factor)
 
 
-def _posterior_at(mean: np.ndarray) -> _Posterior:
+def _products(mean: np.ndarray) -> np.ndarray:
+    """Return the upper triangle of each row's outer product."""
     rows, columns = np.triu_indices(mean.shape[1])
-    return _Posterior(mean, mean[:, rows] * mean[:, columns], np.zeros((1, len(rows))), np.zeros(1))
+    return mean[:, rows] * mean[:, columns]
 
 
 def _principal_axes(cells: _Posterior, loadings: np.ndarray) -> Factors:

@@ -29,22 +29,24 @@ class Spectrum(NamedTuple):
     n_signal: int
 
 
-def spectrum(sweep: Sweep, shape: tuple[int, int], n_fitted: int, k: int, rng: np.random.Generator) -> Spectrum:
-    """Find the top k vectors. Each feature has lost `n_fitted` degrees of freedom.
+def spectrum(sweep: Sweep, shape: tuple[int, int], design: np.ndarray, k: int, rng: np.random.Generator) -> Spectrum:
+    """Find the top k vectors. Each feature has been regressed on the `design`.
 
     It is the noise that must be equal, so where components hold much of the variance, the scales are found again from
-    what they leave.
+    what they leave. A cell's residuals are smaller than its noise by its leverage.
     """
     cell_scale, large = np.ones(shape[0], np.float32), np.empty((shape[0], 0), np.float32)
     for n_steps in (1, N_SCALING_STEPS):
         for _ in range(n_steps):
             feature_scale, *by_cell = zip(*sweep(_variances, cell_scale, large), strict=True)
             left, whole = (np.sum(each, axis=0, dtype=np.float64) for each in by_cell)
-            factor = np.divide(1, np.sqrt(left), out=np.zeros(shape[0]), where=left > 1e-9 * left.max())
+            weighted = design * (np.sqrt(left) / np.where(cell_scale > 0, cell_scale, np.inf))[:, None]
+            free = np.maximum(1 - np.square(np.linalg.qr(weighted)[0]).sum(axis=1), LEAST_NOISE)
+            factor = np.divide(np.sqrt(free), np.sqrt(left), out=np.zeros(shape[0]), where=left > 1e-9 * left.max())
             cell_scale, trace = (cell_scale * factor).astype(np.float32), whole @ factor**2
             large = np.linalg.qr(factor[:, None] * large)[0].astype(np.float32)
         values, vectors = _leading(sweep, np.concatenate(feature_scale), cell_scale, k, rng)
-        n_signal = _n_signal(values, trace, int(np.count_nonzero(factor)) - n_fitted, shape[1])
+        n_signal = _n_signal(values, trace, int(np.count_nonzero(factor)) - design.shape[1], shape[1])
         large = vectors[:, :n_signal][:, values[:n_signal] > LARGE_SHARE * trace].astype(np.float32)
         if large.size == 0:
             break
@@ -73,7 +75,7 @@ def _leading(
         if fresh.size == 0:
             break
         basis = np.hstack([basis, fresh])
-        fresh = scale * sum(sweep(_multiply, feature_scale, (scale * fresh).astype(np.float32)), np.zeros_like(fresh))
+        fresh = scale * sweep.total(_multiply, feature_scale, (scale * fresh).astype(np.float32)).astype(float)
         images = np.hstack([images, fresh])
     values, turn = np.linalg.eigh(basis.T @ images)
     return values[: -k - 1 : -1], basis @ turn[:, : -k - 1 : -1]
