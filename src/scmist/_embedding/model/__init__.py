@@ -1,1 +1,4 @@
-"""Arrays in, arrays out. `residuals` takes out the cells' levels, `spectrum` counts components, `factors` fits them."""
+"""Arrays in, arrays out.
+
+`slopes` and `residuals` take out the cells' levels, `spectrum` counts components, and `factors` fits them.
+"""

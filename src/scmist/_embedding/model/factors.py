@@ -3,7 +3,7 @@
 Cell i has the residual ``z_i · v_j + noise`` at feature j, where the noise has the variance ``1 / w_ij``, and w
 is 0 where nothing was observed. Scores have a normal prior. Loadings have a spike-and-slab prior, because most features
 do not differ between cells: ``v_j ~ N(0, diag(a))`` in a share π of them, and 0 in the rest. The posteriors are found
-by variational Bayes, and a and π by empirical Bayes (Wang and Stephens 2021).
+by variational Bayes, and a and π by empirical Bayes.
 """
 
 from __future__ import annotations
@@ -18,9 +18,9 @@ from .residuals import Residuals, Sweep
 
 MAX_ITERATIONS = 20
 LEAST_SHARE = 0.03
-"""Of π and 1 − π. Among a few dozen cells no single feature shows that it belongs to the slab, though together they do."""
+"""Of π and 1 − π. Among a few dozen cells no single feature shows that it is in the slab, though together they do."""
 LEAST_SD = 0.7
-"""Of the scores' means when loadings are fitted to them. Variational Bayes would shrink a faint component to nothing."""
+"""Of the scores' means when loadings are fitted to them. Variational Bayes would shrink a faint component away."""
 TOLERANCE = 0.01
 
 
