@@ -1,19 +1,26 @@
 """Probabilistic PCA of residuals that are often missing, and measured at very different depths.
 
 Cell i has the residual ``z_i · v_j + noise`` at feature j, where the noise has the variance ``1 / w_ij``, and w
-is 0 where nothing was observed. Scores have a normal prior. Loadings have a Student's t prior, because most features do
-not differ between cells and a few differ greatly: ``v_j ~ N(0, diag(a) / λ_j)`` with ``λ_j ~ Gamma(ν/2, ν/2)``.
-The posteriors are found by variational Bayes.
+is 0 where nothing was observed. Scores have a normal prior. Loadings have a spike-and-slab prior, because most features
+do not differ between cells: ``v_j ~ N(0, diag(a))`` in a share π of them, and 0 in the rest. The posteriors are found
+by variational Bayes, and a and π by empirical Bayes.
 """
+
+from __future__ import annotations
 
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.optimize import minimize_scalar
+from scipy.special import expit, logit
 
 from .residuals import Residuals, Sweep
 
-NU = 2
 MAX_ITERATIONS = 20
+LEAST_SHARE = 0.03
+"""Of π and 1 − π. Among a few dozen cells no single feature shows that it is in the slab, though together they do."""
+LEAST_SD = 0.7
+"""Of the scores' means when loadings are fitted to them. Variational Bayes would shrink a faint component away."""
 TOLERANCE = 0.01
 
 
@@ -32,23 +39,45 @@ class _Posterior:
     """Independent normal vectors, one per row."""
 
     mean: np.ndarray
-    second_moment: np.ndarray
-    """``E[x xᵀ]``, as the entries of its upper triangle."""
     covariance: np.ndarray
-    """Likewise."""
+    """The entries of its upper triangle."""
+    log_bayes_factor: np.ndarray
+    """Of its prior, against a vector of 0."""
+
+
+@dataclass(frozen=True)
+class _Prior:
+    """The loadings' prior: ``a``, and the log odds of π."""
+
+    variance: np.ndarray
+    log_odds: float
+
+    @classmethod
+    def of(cls, squares: np.ndarray, log_bayes_factor: np.ndarray, least_variance: np.ndarray) -> _Prior:
+        """Return the most likely π, and a step of EM for ``a``."""
+
+        def loss(log_odds: float) -> float:
+            return len(squares) * np.logaddexp(0, log_odds) - np.logaddexp(0, log_odds + log_bayes_factor).sum()
+
+        log_odds = minimize_scalar(loss, bounds=(logit(LEAST_SHARE), logit(1 - LEAST_SHARE))).x
+        variance = np.average(squares, axis=0, weights=expit(log_odds + log_bayes_factor))
+        return cls(np.maximum(variance, least_variance), log_odds)
 
 
 @dataclass(frozen=True)
 class _Update:
-    """A block's loadings, and what they say about each cell."""
+    """Some blocks' loadings, and what they say about each cell."""
 
-    loadings: np.ndarray
-    squares: np.ndarray
-    """``E[v²]`` of each loading."""
+    by_feature: list[tuple[np.ndarray, ...]]
+    """For each block: ``E[v]``, ``E[v²]`` in the slab, and the slab's log Bayes factor."""
     information: np.ndarray
     """``Σ_j w_ij E[v_j v_jᵀ]`` for each cell."""
     evidence: np.ndarray
     """``Σ_j w_ij r_ij E[v_j]`` for each cell."""
+
+    def __add__(self, other: _Update) -> _Update:
+        by_cell = self.information + other.information, self.evidence + other.evidence
+        return _Update(self.by_feature + other.by_feature, *by_cell)
 
 
 def fit_factors(sweep: Sweep, start: np.ndarray, shift: np.ndarray) -> Factors:
@@ -57,33 +86,29 @@ def fit_factors(sweep: Sweep, start: np.ndarray, shift: np.ndarray) -> Factors:
     The loadings come from what the slopes on the cells' level, `shift`, have left. The scores then come from the
     residuals with those slopes put back, so a component keeps the part of it that goes with the level.
     """
-    cells = _posterior_at((start * np.sqrt(len(start))).astype(np.float32))
+    cells = _Posterior((start * np.sqrt(len(start))).astype(np.float32), np.zeros(1, np.float32), np.zeros(1))
     unit = np.concatenate(list(sweep(lambda block: block.unit)))[:, None]
-    component_variance = _component_variance(sweep, cells.mean)
-    precision = np.broadcast_to(1 / component_variance, (len(unit), start.shape[1]))
-    previous = None
+    least_variance, ones = _component_variance(sweep, cells.mean), np.ones(start.shape[1])
+    prior, previous = _Prior(least_variance, 0.0), None
     for _ in range(MAX_ITERATIONS):
-        loadings, squares = [], []
-        information, evidence = np.zeros_like(cells.second_moment), np.zeros_like(cells.mean)
-        for update in sweep(_update_loadings, cells, precision):
-            loadings.append(update.loadings)
-            squares.append(update.squares)
-            information += update.information
-            evidence += update.evidence
-        precision = _loading_precision(np.concatenate(squares), component_variance)
-        cells = _posterior(information, evidence, np.ones_like(evidence))
-        factors = _principal_axes(cells, unit * np.concatenate(loadings))
+        mean = cells.mean * np.maximum(LEAST_SD / (cells.mean.std(axis=0) + 1e-20), 1)
+        update = sweep.total(_update_loadings, mean, _products(mean) + cells.covariance, prior)
+        loadings, squares, log_bayes_factor = map(np.concatenate, zip(*update.by_feature, strict=True))
+        prior, cells = (
+            _Prior.of(squares, log_bayes_factor, least_variance),
+            _posterior(update.information, update.evidence, ones),
+        )
+        factors = _principal_axes(cells, unit * loadings)
         if previous is not None and _change(previous.scores, factors.scores) < TOLERANCE:
             break
         previous = factors
-    fitted = np.concatenate(loadings)
-    evidence += shift[:, None] * sum(sweep(_taken_out, fitted))
-    return _principal_axes(_posterior(information, evidence, np.ones_like(evidence)), unit * fitted)
+    evidence = update.evidence + (shift[:, None] * sweep.total(_taken_out, loadings)).astype(np.float32)
+    return _principal_axes(_posterior(update.information, evidence, ones), unit * loadings)
 
 
 def _component_variance(sweep: Sweep, scores: np.ndarray) -> np.ndarray:
-    """Return ``a``: for each component, the weighted mean square of the features' slopes on it alone."""
-    explained, weight = np.sum(list(sweep(_regress_singly, scores)), axis=0)
+    """Return the least ``a``: for each component, the weighted mean square of the features' slopes on it alone."""
+    explained, weight = sweep.total(_regress_singly, scores)
     return np.maximum(explained / weight, 1e-8 * (explained / weight).max() + 1e-20)
 
 
@@ -92,15 +117,15 @@ def _regress_singly(block: Residuals, scores: np.ndarray) -> np.ndarray:
     return np.stack([(block.weighted @ scores) ** 2 / weight, weight]).sum(axis=1, dtype=np.float64)
 
 
-def _update_loadings(block: Residuals, cells: _Posterior, precision: np.ndarray) -> _Update:
-    information, evidence = block.weights @ cells.second_moment, block.weighted @ cells.mean
-    features = _posterior(information, evidence, precision[block.features])
-    rows, columns = np.triu_indices(evidence.shape[1])
+def _update_loadings(block: Residuals, mean: np.ndarray, second_moment: np.ndarray, prior: _Prior) -> _Update:
+    information, evidence = block.weights @ second_moment, block.weighted @ mean
+    slab = _posterior(information, evidence, 1 / prior.variance)
+    chance = expit(prior.log_odds + slab.log_bayes_factor).astype(np.float32)[:, None]
+    squares, (rows, columns) = _products(slab.mean) + slab.covariance, np.triu_indices(evidence.shape[1])
     return _Update(
-        loadings=features.mean,
-        squares=features.second_moment[:, rows == columns],
-        information=block.weights.T @ features.second_moment,
-        evidence=block.weighted.T @ features.mean,
+        by_feature=[(chance * slab.mean, squares[:, rows == columns], slab.log_bayes_factor)],
+        information=block.weights.T @ (chance * squares),
+        evidence=block.weighted.T @ (chance * slab.mean),
     )
 
 
@@ -109,31 +134,27 @@ def _taken_out(block: Residuals, loadings: np.ndarray) -> np.ndarray:
     return block.weights.T @ (block.slope[:, None] * loadings[block.features])
 
 
-def _loading_precision(squares: np.ndarray, component_variance: np.ndarray) -> np.ndarray:
-    """Return ``E[λ_j] / a``, where ``E[λ_j] = (ν + k) / (ν + Σ_c E[v_jc²] / a_c)``."""
-    scale = (NU + len(component_variance)) / (NU + (squares / component_variance).sum(axis=1, keepdims=True))
-    return scale / component_variance
-
-
 def _posterior(information: np.ndarray, evidence: np.ndarray, precision: np.ndarray) -> _Posterior:
     """For each row, ``covariance = (information + diag(precision))⁻¹`` and ``mean = covariance evidence``."""
     k = evidence.shape[1]
     rows, columns = np.triu_indices(k)
     unpacked = np.empty((k, k), dtype=int)
     unpacked[rows, columns] = unpacked[columns, rows] = np.arange(len(rows))
-    mean, covariance = np.empty_like(evidence), np.empty_like(information)
+    mean, covariance, log_ratio = np.empty_like(evidence), np.empty_like(information), np.empty(len(evidence))
     for first in range(0, len(mean), 1024):
         part = slice(first, first + 1024)
         matrices = information[part].take(unpacked, axis=1).astype(np.float64)
-        matrices[:, range(k), range(k)] += precision[part]
-        inverse = np.linalg.inv(matrices)
+        matrices[:, range(k), range(k)] += precision
+        inverse, log_ratio[part] = np.linalg.inv(matrices), np.log(precision).sum() - np.linalg.slogdet(matrices)[1]
         mean[part], covariance[part] = (inverse @ evidence[part, :, None])[..., 0], inverse[:, rows, columns]
-    return _Posterior(mean, _posterior_at(mean).second_moment + covariance, covariance)
+    log_bayes_factor = (log_ratio + (mean * evidence).sum(axis=1)) / 2
+    return _Posterior(mean, covariance, log_bayes_factor)
 
 
-def _posterior_at(mean: np.ndarray) -> _Posterior:
+def _products(mean: np.ndarray) -> np.ndarray:
+    """Return the upper triangle of each row's outer product."""
     rows, columns = np.triu_indices(mean.shape[1])
-    return _Posterior(mean, mean[:, rows] * mean[:, columns], np.zeros((1, len(rows))))
+    return mean[:, rows] * mean[:, columns]
 
 
 def _principal_axes(cells: _Posterior, loadings: np.ndarray) -> Factors:
