@@ -32,13 +32,13 @@ def read_levels(block: Block) -> tuple[np.ndarray, np.ndarray]:
 
 @contextmanager
 def open_all_cells(
-    adata: AnnData, runner: Runner, methylated_layer: str, total_layer: str, *, in_order: bool = False
+    adata: AnnData, runner: Runner, methylated_layer: str, total_layer: str, **options: Any
 ) -> Iterator[Source]:
-    """Open the counts of every cell or, where there are none, their levels."""
+    """Open the counts of every cell or, where there are none, their levels. `options` are those of `open_source`."""
     if 0 in adata.shape:
         raise ValueError(f"The data is empty: it has {adata.n_obs} cells and {adata.n_vars} features.")
-    layers: dict[str, Any] = {"methylated_layer": methylated_layer, "total_layer": total_layer}
-    with open_source(adata, np.arange(adata.n_obs), runner, allow_levels=True, in_order=in_order, **layers) as source:
+    options |= {"methylated_layer": methylated_layer, "total_layer": total_layer}
+    with open_source(adata, np.arange(adata.n_obs), runner, allow_levels=True, **options) as source:
         yield source
 
 

@@ -46,11 +46,19 @@ def _transposed(values: np.ndarray) -> np.ndarray:
     return out
 
 
+def _as_csc(values: Any) -> sparse.csc_array:
+    if values.format != "csr" or values.nnz < TILE_ENTRIES or not values.has_sorted_indices:
+        return sparse.csc_array(values)
+    from .transposition import by_columns  # Small matrices don't repay loading numba.
+
+    return by_columns(values)
+
+
 class MemoryMatrix:
     """A dense or sparse matrix in memory."""
 
     def __init__(self, values: Any) -> None:
-        self.values: Any = sparse.csc_array(values) if sparse.issparse(values) else np.asarray(values)
+        self.values: Any = _as_csc(values) if sparse.issparse(values) else np.asarray(values)
 
     def read(self, columns: np.ndarray) -> np.ndarray:
         part = self.values[:, _as_index(columns)]

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from scipy.stats import rankdata
 
 from .._core.access import column_of, feature_labels
 from .._core.design import encode_covariates, indicators
@@ -19,6 +18,7 @@ from .._genome.annotation import feature_names, gene_keys, gene_starts, overlap_
 from .._genome.coordinates import chromosome_key
 from .._genome.sites import refuse_other_build
 from .._genome.tables import LOCATION, locations_of
+from .._stats.ranks import midranks
 from .model.residuals import Known
 
 MAX_PAIRS = 50_000_000
@@ -43,7 +43,7 @@ def known_of(observations: Observations) -> Known:
         for share in shares.T[shares.any(axis=0)]:
             # By ranks, so that time is resolved best where cells are many, on whatever scale it comes.
             rank = np.zeros(n_cells)
-            rank[share > 0] = (rankdata(observations.time[share > 0]) - 0.5) / np.count_nonzero(share)
+            rank[share > 0] = (midranks(observations.time[share > 0]) - 0.5) / np.count_nonzero(share)
             most = np.clip(MAX_TIME_COLUMNS // shares.shape[1], 2, MAX_COSINES)
             n_cosines = int(np.clip(share.sum() // CELLS_PER_COSINE, 2, most))
             columns.append(share[:, None] * np.cos(np.pi * np.outer(rank, np.arange(n_cosines + 1))))

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-import scipy
 from scipy import sparse
 
 from .._genome.sites import Sites, located
 from .._scan.stored import StoredScan
+from .._stats.ranks import midranks
 from ._window import Window, read_window
 
 MAX_STAGES = 12
@@ -82,7 +82,7 @@ def _rows(values: pd.Series, groups: list[str]) -> tuple[np.ndarray, pd.DataFram
         stage = values.to_numpy()[present]
     else:
         n_stages = np.clip(present.sum() // CELLS_PER_STAGE, 2, MAX_STAGES)
-        stage = ((scipy.stats.rankdata(values[present]) - 0.5) / present.sum() * n_stages).astype(int)
+        stage = ((midranks(values[present]) - 0.5) / present.sum() * n_stages).astype(int)
     row = np.zeros(len(values), np.int64)
     row[present] = np.unique(stage, return_inverse=True)[1]
     cells = values[present].groupby(row[present])

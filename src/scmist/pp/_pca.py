@@ -13,6 +13,7 @@ from .._core.counts import METHYLATED, TOTAL
 from .._core.coverage import measure_coverage, open_all_cells
 from .._core.design import as_keys
 from .._core.docs import shared_arguments
+from .._core.files import StrPath
 from .._core.log import keep_warnings_in, keeping_warnings, logger
 from .._core.results import refuse_replacing_result
 from .._core.runner import Runner
@@ -47,6 +48,7 @@ def pca(
     key_added: str | None = None,
     n_jobs: int | None = None,
     client: Client | None = None,
+    scratch: StrPath | None = None,
     progress: bool = True,
     rng: Seed = 0,
     copy: bool = False,
@@ -104,7 +106,7 @@ def pca(
     refuse_replacing_result(met, uns=key_added or "pca", varm=key_added or "PCs")
     candidates = np.flatnonzero(mask_of(adata, modality, mask_var, "var"))
 
-    with open_all_cells(met, runner, methylated_layer, total_layer) as source:
+    with open_all_cells(met, runner, methylated_layer, total_layer, scratch=scratch) as source:
         known, named = covariates_of(adata, modality, as_keys(covariates))
         found = measure_coverage(source, candidates, runner)
         features, rho, dispersion = choose_features(found.features, n_top_features)

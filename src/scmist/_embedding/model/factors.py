@@ -11,7 +11,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import minimize_scalar
+import scipy
 from scipy.special import expit, logit
 
 from .residuals import Residuals, Sweep
@@ -59,7 +59,7 @@ class _Prior:
         def loss(log_odds: float) -> float:
             return len(squares) * np.logaddexp(0, log_odds) - np.logaddexp(0, log_odds + log_bayes_factor).sum()
 
-        log_odds = minimize_scalar(loss, bounds=(logit(LEAST_SHARE), logit(1 - LEAST_SHARE))).x
+        log_odds = scipy.optimize.minimize_scalar(loss, bounds=(logit(LEAST_SHARE), logit(1 - LEAST_SHARE))).x
         variance = np.average(squares, axis=0, weights=expit(log_odds + log_bayes_factor))
         return cls(np.maximum(variance, least_variance), log_odds)
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from scipy.stats import chi2
+from scipy.special import chdtrc
 
 from ..._stats.cell_levels import Levels, fitted_levels
 from ..._stats.products import Products, uncentred
@@ -151,4 +151,4 @@ def _vary_beyond_level(sums: np.ndarray, shift: np.ndarray) -> bool:
     noise = squares[0] - 2 * ratio * squares[1] + ratio**2 * squares[2]
     variance = noise + (MISFIT * shift.std() * (own - ratio * shared)) ** 2
     chi_squares = (score - ratio * level_score)[noise > 0] ** 2 / variance[noise > 0]
-    return bool(chi2.sf(chi_squares.sum(), len(chi_squares)) < SIGNIFICANCE)
+    return bool(chdtrc(len(chi_squares), chi_squares.sum()) < SIGNIFICANCE)

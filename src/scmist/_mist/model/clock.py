@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
+
+from ..._stats.ranks import midranks
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Clock:
             return cls(np.array([pseudotime.min(), pseudotime.max()]), np.array([0.0, 1.0]))
         knots, first = np.unique(pseudotime, return_index=True)
         kept = np.unique(np.linspace(0, len(knots) - 1, 5000).round().astype(int))
-        ranks = pd.Series(pseudotime).rank().to_numpy()[first[kept]]
+        ranks = midranks(pseudotime)[first[kept]]
         return cls(knots[kept], (ranks - ranks[0]) / (ranks[-1] - ranks[0]))
 
     def to_model(self, pseudotime: np.ndarray) -> np.ndarray:

@@ -4,9 +4,9 @@ from itertools import count
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from ..._stats.exchange import distinct_designs, donor_means, reversal_signs, shuffled_columns
+from ..._stats.ranks import midranks
 
 N_COSINES = 4
 CHANGE_SD = 0.12
@@ -60,7 +60,7 @@ class Contrast(NamedTuple):
 
 def time_basis(time: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return cosines of the rank of time, and each cell's stage."""
-    rank, k = (pd.Series(time).rank().to_numpy() - 0.5) / len(time), np.arange(1, N_COSINES + 1)
+    rank, k = (midranks(time) - 0.5) / len(time), np.arange(1, N_COSINES + 1)
     return np.cos(np.pi * np.outer(rank, k)) * CHANGE_SD / k, (rank * N_STAGES).astype(int)
 
 
