@@ -79,7 +79,8 @@ def _sums(block: Block, min_total: int) -> tuple[np.ndarray, np.ndarray]:
     cells, features = ([part.sum(axis, dtype=np.float64) for part in (observed, total, levels)] for axis in (0, 1))
     residuals = (levels - (features[2] / np.maximum(features[0], 1)).astype(np.float32)[:, None]) * observed
     inverses = np.divide(observed, np.maximum(total, 1), dtype=np.float32)
-    return np.array(cells), np.array([*features, np.square(residuals).sum(axis=1), inverses.sum(axis=1)])
+    features += [part.sum(axis=1, dtype=np.float64) for part in (np.square(residuals), inverses)]
+    return np.array(cells), np.array(features)
 
 
 def _sparse_sums(block: Block, min_total: int) -> tuple[np.ndarray, np.ndarray]:
@@ -87,14 +88,13 @@ def _sparse_sums(block: Block, min_total: int) -> tuple[np.ndarray, np.ndarray]:
     methylated, total = block.sparse_counts()
     kept = total.data >= min_total if min_total > 1 else slice(None)
     feature, cell = (places[kept].astype(np.intp) for places in total.tocoo().coords)
-    reads, (n_features, n_cells) = total.data[kept].astype(float), total.shape
-    levels = methylated.data[kept] / reads
+    reads, (n_features, n_cells) = total.data[kept], total.shape
+    levels = np.divide(methylated.data[kept], reads, dtype=np.float32)
     cells = [np.bincount(cell, part, n_cells) for part in (None, reads, levels)]
     features = [np.bincount(feature, part, n_features) for part in (None, reads, levels)]
-    residuals = levels - (features[2] / np.maximum(features[0], 1))[feature]
-    return np.array(cells), np.array(
-        features + [np.bincount(feature, x, n_features) for x in (residuals**2, 1 / reads)]
-    )
+    residuals = levels - (features[2] / np.maximum(features[0], 1)).astype(np.float32)[feature]
+    features += [np.bincount(feature, x, n_features) for x in (residuals**2, np.divide(1, reads, dtype=np.float32))]
+    return np.array(cells), np.array(features)
 
 
 def _described(n_observed: np.ndarray, total: np.ndarray, level_sum: np.ndarray) -> pd.DataFrame:
