@@ -61,6 +61,20 @@ def test_saved_results_take_their_factors_along_and_replace_no_others(store, tmp
         scmist.io.write_results(adata, path)
 
 
+def test_a_factor_with_few_strong_markers_keeps_the_part_that_goes_with_the_groups():
+    rng, group, sites = np.random.default_rng(0), np.arange(60) % 2, np.arange(7200)
+    factor = group + rng.normal(0, 0.5, 60)
+    logit = rng.normal(0, 0.15, (60, 900)) + np.outer(factor - 0.5, rng.random(900) < 0.05)
+    total = rng.poisson(30, (60, 7200))
+    adata = anndata.AnnData(
+        obs=pd.DataFrame({"group": group.astype(str)}).rename(index=str),
+        var=pd.DataFrame({"chrom": "chr1", "start": 50 * sites, "end": 50 * sites + 1}).rename(index=str),
+        layers={"methylated": rng.binomial(total, expit(logit).repeat(8, axis=1)), "total": total},
+    )
+    scmist.pp.hidden_factors(adata, "group", n_factors=1, progress=False)
+    assert abs(np.corrcoef(np.asarray(adata.obsm["hidden_factors"]).T, factor)[0, 1]) > 0.98
+
+
 @pytest.mark.parametrize(("seed", "share"), [(0, 0.38), (1, 0.55), (2, 0.55)])
 def test_the_samples_overall_level_is_a_factor_that_leaves_a_wide_loss_in_place(seed, share):
     rng, group, sites = np.random.default_rng(seed), np.arange(24) % 2, np.arange(7200)

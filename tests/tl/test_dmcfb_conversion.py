@@ -62,6 +62,14 @@ def test_true_losses_do_not_pass_for_a_floor_where_no_window_is_unmethylated():
     assert not (estimate_nonconversion(methylated, total, floors(methylated, total)) > 0.01).any()
 
 
+def test_losses_to_zero_do_not_pass_for_a_floor_that_both_groups_share():
+    rng, level = np.random.default_rng(0), np.tile(np.linspace(0.05, 0.95, 8).repeat(80)[:, None], 20)
+    level[:10, 10:] = 0
+    total = rng.poisson(240, level.shape)
+    methylated = rng.binomial(total, level)
+    assert not (estimate_nonconversion(methylated, total, floors(methylated, total)) > 0.01).any()
+
+
 def test_a_few_good_libraries_are_enough_to_judge_the_rest_by():
     assert judged(fitted(unconverted(1, sizes=(3, 10), n_sites=8000), "group"))["false"] < 0.15
 

@@ -34,20 +34,27 @@ class Floors(NamedTuple):
 
 
 def floors(methylated: np.ndarray, total: np.ndarray) -> Floors:
-    """Measure each sample in the windows where the other samples are lowest, which its own noise did not choose."""
+    """Measure each sample in the windows where the other samples are lowest, which its own noise did not choose.
+
+    One group's true losses would come first. So the samples are then halved by their floors, and both must be low.
+    """
+    first = _floors(methylated, total, [np.arange(total.shape[1])])
+    known = np.argsort(first.level, kind="stable")[: np.isfinite(first.level).sum()]
+    return first if len(known) < 4 else _floors(methylated, total, np.array_split(known, 2))
+
+
+def _floors(methylated: np.ndarray, total: np.ndarray, parts: list[np.ndarray]) -> Floors:
+    """Rank the windows by the highest of some parts of the samples."""
     level, variance = np.full((2, total.shape[1]), np.nan)
-    pooled_methylated, pooled_total = methylated.sum(axis=1), total.sum(axis=1)
-    pooled_squares = _squares(methylated, total).sum(axis=1)
-    for i, (own, reads) in enumerate(zip(methylated.T.copy(), total.T.copy(), strict=True)):
-        seen = np.flatnonzero((reads > 0) & (pooled_total > reads))
+    counts = np.stack([methylated.T, total.T, _squares(methylated, total).T], axis=1)
+    sums = [sum(counts[i] for i in part) for part in parts]
+    for i, (own, reads, _) in enumerate(counts):
+        others = [pooled - counts[i] if i in part else pooled for part, pooled in zip(parts, sums, strict=True)]
+        bound = np.max([_upper_level(*each) for each in others], axis=0)
+        seen = np.flatnonzero((reads > 0) & np.isfinite(bound))
         if len(seen) < 4 * LEAST_WINDOWS:
             continue
-        # The others' level is their root mean square, so that windows where one group truly lost do not come first.
-        n = pooled_total[seen] - reads[seen]
-        squares = np.maximum(pooled_squares[seen] - _squares(own[seen], reads[seen]), 0)
-        others = np.maximum(pooled_methylated[seen] - own[seen], np.sqrt(n * squares))
-        # Nor do those with few reads, under an upper bound on that level.
-        bound = (others + np.sqrt(others) + 1) / n
+        bound = bound[seen]
         size = max(int(FLOOR_SHARE * len(seen)), LEAST_WINDOWS)
         lowest = np.flatnonzero(bound <= np.partition(bound, size)[size])
         order = lowest[np.argsort(bound[lowest], kind="stable")[:size]]
@@ -55,6 +62,12 @@ def floors(methylated: np.ndarray, total: np.ndarray) -> Floors:
         if bound[order[LEAST_WINDOWS - 1]] < 2 * bound[order[LEAST_WINDOWS // 4]] + USUAL_FLOOR:
             level[i], variance[i] = _floor(own[seen[order]], reads[seen[order]])
     return Floors(level, variance)
+
+
+def _upper_level(methylated: np.ndarray, total: np.ndarray, squares: np.ndarray) -> np.ndarray:
+    """Bound the root mean square of some samples' levels from above, so that windows with few reads come late."""
+    count = np.maximum(methylated, np.sqrt(total * np.maximum(squares, 0)))
+    return np.divide(count + np.sqrt(count) + 1, total, out=np.full(len(total), np.inf), where=total > 0)
 
 
 def _squares(methylated: np.ndarray, total: np.ndarray) -> np.ndarray:

@@ -136,11 +136,12 @@ def _goes_with(loadings: np.ndarray, effects: np.ndarray) -> bool:
 
 
 def _robust_slopes(effects: np.ndarray, loadings: np.ndarray, noise: np.ndarray) -> np.ndarray:
-    """Regress (windows, tested) effects on loadings, by Tukey's weights from slopes of 0. Both have variance `noise`.
+    """Regress (windows, tested) effects on loadings, by Tukey's weights. Both have variance `noise`.
 
     The scale is that of this noise. One from the misfits would grow with a wide effect, and let the slopes absorb it.
+    Least squares gives the start: from slopes of 0, the very windows that mark a strong factor would get no weight.
     """
-    slopes = np.zeros((loadings.shape[1], effects.shape[1]))
+    slopes = np.linalg.lstsq(loadings, effects)[0]
     for _ in range(N_STEPS):
         misfit = np.square(effects - loadings @ slopes) / (noise.mean() * (1 + np.square(slopes).sum(axis=0)))
         square = np.minimum(misfit.mean(axis=1) / BISQUARE**2, 1)
