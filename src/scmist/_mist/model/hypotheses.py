@@ -81,12 +81,12 @@ def parallel(frame: Frame, basis: Basis) -> list[Hypothesis]:
     shape = Question("pair_pvalue", picks[:, 1:], picks[:, :1], basis.nested(n_shapes), pulses.shape[1])
     offset = Question("pair_offset_pvalue", picks[:, :1], picks[:, 1 : 1 + n_given], [1])
     by_median = frame.family.statistic == "median"
-    sd = np.array([LEVEL_SD] + [DIFFERENCE_SD] * n_shapes * by_median)
+    shared, sd = _shared(frame), np.array([LEVEL_SD] + [DIFFERENCE_SD] * n_shapes * by_median)
     if by_median:
-        return [_against_shared(frame, free, sd, [shape, offset])]
+        return [_against(shared, free, sd, [shape, offset])]
     # The variance of a few cells or donors must be taken at the level that the null gives them, and not at their own.
     own = offset._replace(tested=offset.tested[: 1 + n_given], given=offset.given[: 1 + n_given])
-    return [_against_shared(frame, free, sd, [shape]), _against_shared(frame, free[:, : 1 + n_given], sd[:0], [own])]
+    return [_against(shared, free, sd, [shape]), _against(shared, free[:, : 1 + n_given], sd[:0], [own])]
 
 
 def _changes(frame: Frame, basis: Basis) -> tuple[np.ndarray, np.ndarray]:
@@ -115,7 +115,7 @@ def one_trunk(frame: Frame) -> Hypothesis:
     for pair, own in zip(pairs, picks[n_lineages:], strict=True):
         others = [picks[k] for k in range(n_lineages) if k not in pair]
         questions.append(Question("pair_pvalue", own, np.hstack([own[:, :0], *others]), nested))
-    return _against_shared(frame, np.hstack(columns), np.empty(0), questions)
+    return _against(_shared(frame), np.hstack(columns), np.empty(0), questions)
 
 
 def _within_time(layout: Layout, one: np.ndarray, other: np.ndarray) -> np.ndarray:
@@ -135,14 +135,17 @@ def _within_time(layout: Layout, one: np.ndarray, other: np.ndarray) -> np.ndarr
     return one - (one + other) * share[window]
 
 
-def _against_shared(frame: Frame, free: np.ndarray, sd: np.ndarray, questions: list[Question]) -> Hypothesis:
-    """Test free shapes beside a shared curve. The first fit has as many of them as `sd` has priors for."""
+def _shared(frame: Frame) -> Regression:
+    """Return the one curve that all groups or lineages follow under the null hypothesis."""
     time = frame.layout.cell_time
     spline = Spline.of(time, N_SHARED)
-    shared = Regression(frame, sparse.csr_array(spline(frame.layout.rows.time)), spline.priors(time)[0])
-    return Hypothesis(
-        _with_columns(shared, free[:, : len(sd)], sd), _with_columns(shared, free, np.inf), spline.n_terms, questions
-    )
+    return Regression(frame, sparse.csr_array(spline(frame.layout.rows.time)), spline.priors(time)[0])
+
+
+def _against(shared: Regression, free: np.ndarray, sd: np.ndarray, questions: list[Question]) -> Hypothesis:
+    """Test free shapes beside a shared curve. The first fit has as many of them as `sd` has priors for."""
+    start = _with_columns(shared, free[:, : len(sd)], sd)
+    return Hypothesis(start, _with_columns(shared, free, np.inf), shared.design.shape[1], questions)
 
 
 def _with_columns(regression: Regression, columns: np.ndarray, sd: np.ndarray | float) -> Regression:

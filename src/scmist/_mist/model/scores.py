@@ -82,7 +82,8 @@ class Axis:
         # Areas still go by time: each node takes the weight of the even grid around it.
         time, (even, share) = np.interp(pace, paces, times), even_grid(common, 20 * len(pace))
         place = np.interp(even, time, np.arange(len(time)))
-        weights = np.maximum(1 - np.abs(place - np.arange(len(time))[:, None]), 0) @ share
+        nodes, beyond = np.r_[np.floor(place), np.ceil(place)].astype(int), place % 1
+        weights = np.bincount(nodes, np.r_[share * (1 - beyond), share * beyond], len(time))
         return Grid(time, self.basis(time), weights, np.diff(pace))
 
 
