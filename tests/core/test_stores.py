@@ -241,3 +241,13 @@ def test_a_bed_file_does_not_replace_a_store_of_any_name(store):
     with pytest.raises(FileExistsError, match="is a store"):
         scmist.io.write_bed(pd.DataFrame({"chrom": ["1"], "start": [0], "end": [5]}), path)
     assert store.result(path.rename(store.path)) is None
+
+
+@pytest.mark.parametrize("compression", [None, "gzip"])
+def test_results_for_many_sites_are_read_in_few_pieces(tmp_path, compression):
+    values = np.arange(120_000.0).reshape(20_000, 2, 3)
+    adata = anndata.AnnData(np.zeros((1, 20_000)), varm={"curves": values, "z": values[:, 0]})
+    adata.write_h5ad(tmp_path / "sites.h5ad", compression=compression)
+    for name, lazy in scmist.io.read_store(tmp_path / "sites.h5ad").varm.items():
+        assert lazy.numblocks[0] == 1
+        np.testing.assert_array_equal(lazy, adata.varm[name])

@@ -53,7 +53,11 @@ def read_matrix_lazily(element: Any) -> Any:
         entries = COLUMN_CHUNK_ENTRIES if by_column else CHUNK_ENTRIES
         step = max(1, min(length, entries * length // max(1, element["data"].shape[0])))
         return read_elem_lazy(element, chunks=(-1, step) if by_column else (step, -1))
-    if element.ndim == 2 and element.chunks is None and element.size:
-        height = min(element.shape[0], 1000)
-        return read_elem_lazy(element, chunks=(height, min(element.shape[1], CHUNK_ENTRIES // height)))
-    return read_elem_lazy(element)
+    if not element.size:
+        return read_elem_lazy(element)
+    n_rows, *others = element.shape
+    height = min(n_rows, 1000)
+    height, *widths = element.chunks or (height, *(min(n, CHUNK_ENTRIES // height) for n in others))
+    # Results for each site have many short rows.
+    height *= max(1, CHUNK_ENTRIES * n_rows // (height * element.size))
+    return read_elem_lazy(element, chunks=(min(height, n_rows), *widths))
