@@ -62,9 +62,10 @@ def test_true_losses_do_not_pass_for_a_floor_where_no_window_is_unmethylated():
     assert not (estimate_nonconversion(methylated, total, floors(methylated, total)) > 0.01).any()
 
 
-def test_losses_to_zero_do_not_pass_for_a_floor_that_both_groups_share():
-    rng, level = np.random.default_rng(0), np.tile(np.linspace(0.05, 0.95, 8).repeat(80)[:, None], 20)
-    level[:10, 10:] = 0
+@pytest.mark.parametrize(("n_each", "n_lost"), [(80, 10), (30, 5), (30, 10)])
+def test_losses_to_zero_do_not_pass_for_a_floor_that_both_groups_share(n_each, n_lost):
+    rng, level = np.random.default_rng(0), np.tile(np.linspace(0.05, 0.95, 8).repeat(n_each)[:, None], 20)
+    level[:n_lost, 10:] = 0
     total = rng.poisson(240, level.shape)
     methylated = rng.binomial(total, level)
     assert not (estimate_nonconversion(methylated, total, floors(methylated, total)) > 0.01).any()

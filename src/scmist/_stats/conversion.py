@@ -21,8 +21,8 @@ FAILED = 0.5
 SIGNIFICANT = 1e-3
 METHYLATED, METHYLATED_SHARE = 0.4, 0.005
 """Unless this share of the windows is above that level, as in CHH or 5hmC, the floor may be all that there is."""
-GAIN = 3.5
-"""A window that lies so many standard deviations above a sample's floor has truly gained methylation."""
+CHANGE = 3.5
+"""A window that lies so many standard deviations from a sample's floor has truly gained or lost methylation."""
 N_ROUNDS = 50
 
 
@@ -50,7 +50,8 @@ def _floors(methylated: np.ndarray, total: np.ndarray, parts: list[np.ndarray]) 
     sums = [sum(counts[i] for i in part) for part in parts]
     for i, (own, reads, _) in enumerate(counts):
         others = [pooled - counts[i] if i in part else pooled for part, pooled in zip(parts, sums, strict=True)]
-        bound = np.max([_upper_level(*each) for each in others], axis=0)
+        bounds = np.array([_upper_level(*each) for each in others])
+        bound = bounds.max(axis=0)
         seen = np.flatnonzero((reads > 0) & np.isfinite(bound))
         if len(seen) < 4 * LEAST_WINDOWS:
             continue
@@ -60,7 +61,8 @@ def _floors(methylated: np.ndarray, total: np.ndarray, parts: list[np.ndarray]) 
         order = lowest[np.argsort(bound[lowest], kind="stable")[:size]]
         # Where the others' levels climb among so few windows, these are no floor.
         if bound[order[LEAST_WINDOWS - 1]] < 2 * bound[order[LEAST_WINDOWS // 4]] + USUAL_FLOOR:
-            level[i], variance[i] = _floor(own[seen[order]], reads[seen[order]])
+            chosen = seen[order]
+            level[i], variance[i] = _floor(own[chosen], reads[chosen], bounds[:, chosen].min(axis=0))
     return Floors(level, variance)
 
 
@@ -75,17 +77,24 @@ def _squares(methylated: np.ndarray, total: np.ndarray) -> np.ndarray:
     return methylated * (methylated - 1.0) / np.maximum(total - 1.0, 1)
 
 
-def _floor(methylated: np.ndarray, total: np.ndarray) -> tuple[float, float]:
-    """Return the level without the windows that gained, and its variance. Failed conversion lifts all windows alike."""
+def _floor(methylated: np.ndarray, total: np.ndarray, others: np.ndarray) -> tuple[float, float]:
+    """Return the level without the windows that gained or lost, and its variance. Failed conversion lifts all alike.
+
+    A window at the level of the `others` has not gained, even if the sample has lost all methylation in some more.
+    """
+
+    def above(level: float) -> np.ndarray:  # On Anscombe's scale, where a count has a variance of 1.
+        return 2 * (np.sqrt(methylated + 3 / 8) - np.sqrt(total * level + 3 / 8))
+
     levels = methylated / total
-    kept = levels <= np.sort(levels)[(len(levels) - 1) // 4]
+    kept = levels <= np.maximum(np.sort(levels)[(len(levels) - 1) // 4], others)
     for _ in range(N_ROUNDS):
-        level = methylated[kept].sum() / total[kept].sum()
-        # On Anscombe's scale, where a count has a variance of 1.
-        excess = 2 * (np.sqrt(methylated + 3 / 8) - np.sqrt(total * level + 3 / 8))
-        kept, before = excess < GAIN * np.sqrt(max(np.square(excess[kept].clip(max=0)).mean() * 2, 1)), kept
+        excess = above(methylated[kept].sum() / total[kept].sum())
+        kept, before = excess < CHANGE * np.sqrt(max(np.square(excess[kept].clip(max=0)).mean() * 2, 1)), kept
         if np.array_equal(kept, before):
             break
+    kept &= above(min(np.median(levels[kept]), np.median(others))) > -CHANGE
+    level = methylated[kept].sum() / total[kept].sum()
     return level, (np.square(methylated - total * level)[kept].sum() + 1) / total[kept].sum() ** 2
 
 
