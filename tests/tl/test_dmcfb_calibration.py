@@ -175,9 +175,10 @@ def test_calls_stop_at_the_edges_of_a_region(monkeypatch):
     assert changed[sites_of(adata)["qvalue"] < 0.05].mean() < 0.8
 
 
-def test_a_change_in_an_insects_gene_does_not_run_on_into_unmethylated_sites():
+@pytest.mark.parametrize("levels", [(0.3, 0.6), (0, 0.95)], ids=["an insect's gene", "all or none"])
+def test_a_change_does_not_run_on_into_unmethylated_sites(levels):
     changed = np.arange(4000) % 200 // 25 == 4
-    called = sites_of(drawn(0.008 + np.outer(np.repeat([0.3, 0.6], 5), changed), [5, 5]))["qvalue"] < 0.05
+    called = sites_of(drawn(0.008 + np.outer(np.repeat(levels, 5), changed), [5, 5]))["qvalue"] < 0.05
     assert called[changed].mean() > 0.95
     assert changed[called].mean() > 0.9
 

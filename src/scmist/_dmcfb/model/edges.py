@@ -77,7 +77,12 @@ def _chance_inside(
     log_ratio, ratio, inside, outside = 0.0, 1.0, 0.0, 1.0
     for s in range(peak + outward, end, outward):
         log_ratio += (estimate[s] - effect / 2) * effect * precision[s]
-        ratio = np.exp(min(log_ratio, 300.0))
+        # Ratios are relative to the likeliest place so far, since those of a strong change would overflow.
+        scale = np.exp(-abs(log_ratio))
+        if log_ratio > 0:
+            log_ratio, ratio, inside, outside = 0.0, 1.0, inside * scale, outside * scale
+        else:
+            ratio = scale
         if (s - site) * outward >= 0:
             inside += ratio
         else:
