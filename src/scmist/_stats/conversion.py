@@ -47,7 +47,7 @@ def _floors(methylated: np.ndarray, total: np.ndarray, parts: list[np.ndarray]) 
     """Rank the windows by the highest of some parts of the samples."""
     level, variance = np.full((2, total.shape[1]), np.nan)
     counts = np.stack([methylated.T, total.T, _squares(methylated, total).T], axis=1)
-    sums = [sum(counts[i] for i in part) for part in parts]
+    sums = [sum((counts[i] for i in part), np.zeros(counts.shape[1:])) for part in parts]
     for i, (own, reads, _) in enumerate(counts):
         others = [pooled - counts[i] if i in part else pooled for part, pooled in zip(parts, sums, strict=True)]
         bounds = np.array([_upper_level(*each) for each in others])
