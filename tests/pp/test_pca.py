@@ -94,6 +94,16 @@ def test_domains_that_follow_the_level_steeply_do_not_bring_it_back(spread, one_
     assert abs(np.corrcoef(level[:, 0], adata.obsm["X_pca"][:, 0])[0, 1]) < 0.04
 
 
+@pytest.mark.parametrize("shape", [(0.1, 0.1), (1, 1)], ids=["two groups", "even"])
+def test_steep_domains_make_no_component_of_levels_that_are_not_normal(shape):
+    rng = np.random.default_rng(0)
+    level, slope = 1.5 * (rng.beta(*shape, (200, 1)) - 0.5), np.where(np.arange(1200) % 12 == 0, 2, 1)
+    total = rng.poisson(3, (200, 1200))
+    methylated = rng.binomial(total, expit(rng.normal(1, 1, 1200) + level * slope))
+    adata = pca(AnnData(shape=total.shape, layers={"methylated": methylated, "total": total}), 3, copy=True)
+    assert adata.uns["pca"]["n_signal"] == 0
+
+
 def test_types_that_differ_in_their_level_keep_their_markers():
     adata = pca(methylomes.types(0, 400, 2000, shares=[1, 1], level_sd=0.5), 3, copy=True)
     assert abs(roc_auc_score(adata.obs["true_type"].cat.codes, adata.obsm["X_pca"][:, 0]) - 0.5) > 0.49

@@ -117,7 +117,7 @@ def pca(
             "%s cover no feature, and lie at the centre. Remove them with pp.filter_cells.",
             listing(met.obs_names[unseen]),
         )
-    _report(embedding.n_signal, n_comps)
+    _report(embedding.n_signal, n_comps, settings.adjust_global)
 
     loadings = np.zeros((met.n_vars, embedding.scores.shape[1]), dtype=np.float32)
     loadings[columns] = embedding.loadings
@@ -141,9 +141,12 @@ def pca(
     return adata if copy else None
 
 
-def _report(n_signal: int, n_comps: int) -> None:
+def _report(n_signal: int, n_comps: int, adjust_global: bool) -> None:
     if n_signal == 0:
-        logger.warning("No component stands above the noise, so any clusters or order of these cells may be chance.")
+        logger.warning(
+            "No component stands above the noise, so any clusters or order of these cells may be chance.%s",
+            " If types or stages differ mainly in their genome-wide level, pass adjust_global=False." * adjust_global,
+        )
     else:
         more = " Raise n_comps to look for more." * (n_signal == n_comps < MAX_COMPONENTS)
         logger.info("Components that stand above the noise: %d of %d.%s", n_signal, n_comps, more)
