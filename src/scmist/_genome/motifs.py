@@ -14,7 +14,8 @@ from scipy import sparse
 from .._core.runner import Runner
 
 BASES = "ACGT"
-PVALUE, MAX_PVALUE = 5e-5, 1e-3
+PVALUE, MAX_PVALUE = 1e-5, 1e-3
+"""By default a random stretch of 5 kb has a hit one time in ten. Chance hits hide more than weaker matches would show."""
 PSEUDOCOUNT = 0.002
 """Added to each base's share at each position, so that one mismatch does not rule a hit out."""
 BLOCK_BASES = 2**20
@@ -74,7 +75,7 @@ class Scanner:
         self._strands: list[tuple[np.ndarray, float]] = []
         self.widths = np.array([motif.matrix.shape[1] for motif in motifs])
         for scores in map(log_odds, motifs):
-            # No word of six bases is as rare as the usual p-value. The library sums in single precision.
+            # No word of eight bases is as rare as the usual p-value. The library sums in single precision.
             threshold = min(_matrix(scores).score(pvalue), scores.max(axis=0).sum() - 1e-3)
             self._strands += [(scores, threshold), (scores[::-1, ::-1], threshold)]
 
