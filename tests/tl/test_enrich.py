@@ -86,7 +86,7 @@ def test_motifs_are_compared_at_like_gc_content(fitted, tmp_path):
 
 
 def test_chance_hits_do_not_hide_a_motif_in_wide_features(fitted, tmp_path):
-    adata, chance = fitted.copy(), np.random.default_rng(0).random(1600)
+    adata, chance = fitted.copy(), np.random.default_rng(1).random(1600)
     adata.var = adata.var.assign(end=adata.var["start"] + 8000, mist_qvalue=1.0 * (chance > 0.2), target=chance < 0.04)
     genome = biology.write_fasta(biology.genome(0, adata), tmp_path / "genome.fa")
     assert enriched(adata, motifs=biology.motifs(0, 0), genome=genome)["pvalue"].min() < 1e-5

@@ -15,7 +15,7 @@ from .._core.runner import Runner
 
 BASES = "ACGT"
 PVALUE, MAX_PVALUE = 1e-5, 1e-3
-"""By default a random stretch of 5 kb has a hit one time in ten. Chance hits hide more than weaker matches would show."""
+"""By default one random stretch of 5 kb in ten has a hit. More chance hits hide more than weaker matches show."""
 PSEUDOCOUNT = 0.002
 """Added to each base's share at each position, so that one mismatch does not rule a hit out."""
 BLOCK_BASES = 2**20
