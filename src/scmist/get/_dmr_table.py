@@ -45,9 +45,9 @@ def dmr_table(
         The region, the label ``"<group> vs <reference>"`` or the name of what it follows, and its tested CpGs.
     ``difference``, ``direction``
         The group's level less the reference's, and ``"hyper"`` or ``"hypo"``. For a continuous term it is per unit,
-        and for an interaction a difference of differences. Along pseudotime it is the later less the earlier of the
-        highest and the lowest fifth of the cells. For a variable region it is the standard deviation of the cells,
-        which has no direction.
+        and for an interaction a difference of differences. Along pseudotime it is the gap between the highest and the
+        lowest fifth of the cells, negative for a loss or a dip. For a variable region it is the standard deviation of
+        the cells, which has no direction.
     ``level``, ``reference_level``, ``lower``, ``upper``
         From DMCFB, both sides' mean levels over the region, and a 95% interval for the difference. It allows for
         smoothing, and not for the search. An interaction has ``effect`` and ``reference_effect`` too, as in

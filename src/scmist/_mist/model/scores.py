@@ -9,6 +9,7 @@ from itertools import combinations
 import numpy as np
 
 from ..._core.jit import kernel
+from ..._stats.direction import direction_of
 from .basis import Basis
 from .coverage import WINDOW, even_grid, inside, intersection, trapezoid_weights
 from .families import Family
@@ -120,8 +121,7 @@ class Contrast:
         first, last = curve[rows, counted.argmax(axis=1)], curve[rows, -1 - counted[:, ::-1].argmax(axis=1)]
         if self.from_zero:
             high, low, first = np.maximum(high, 0), np.minimum(low, 0), np.zeros(len(beta))
-        transient = np.abs(last - first) < (high - low) / 2
-        falls = np.where(transient, first + last > high + low, last < first)
+        falls, transient = direction_of(first, last, high, low)
         sign, slope = np.where(falls, -1, 1), np.diff(curve) * self.fine.per_time(weights)
         # A gain is timed by its rise, even if the curve turns down more steeply at an end.
         steepest = np.where(transient[:, None], np.abs(slope), sign[:, None] * slope).argmax(axis=1)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..._stats.direction import direction_of
 from .agreement import agreement_of, agreement_within
 from .background import Background
 from .contrasts import Cells, Contrast
@@ -112,8 +113,9 @@ def _judge(
 
 
 def _change(levels: np.ndarray) -> np.ndarray:
-    """Return the later less the earlier of each window's highest and lowest stage."""
-    return np.ptp(levels, axis=1) * np.sign(levels.argmax(axis=1) - levels.argmin(axis=1))
+    """Return the gap between each window's highest and lowest stage, negative for a loss or a dip."""
+    high, low = levels.max(axis=1), levels.min(axis=1)
+    return np.where(direction_of(levels[:, 0], levels[:, -1], high, low)[0], low - high, high - low)
 
 
 def _spread(windows: Windows, residual: np.ndarray) -> np.ndarray:
