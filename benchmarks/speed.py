@@ -24,7 +24,7 @@ def mgcv_seconds(adata):
 
 def plated(n_cells, n_features, n_groups):
     adata = simulate_trajectory(n_cells, n_features, n_groups=n_groups)
-    adata.obs["plate"] = np.resize(list("abcd"), n_cells)
+    adata.obs["plate"] = np.random.default_rng(0).choice(list("abcd"), n_cells)
     return adata
 
 

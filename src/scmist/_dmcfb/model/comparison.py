@@ -74,8 +74,9 @@ class Responses(NamedTuple):
 
     def by_nearness(self, residuals: Residuals, basis: Basis) -> "Responses":
         """Weigh down, in windows, the samples whose reads lie further from the site than the others'."""
-        nearness = basis.window_sums(residuals.information, power=2) / (AS_NEAR * self.noise + 1e-300)
-        return self._replace(noise=self.noise / np.square(np.square(nearness.clip(1e-2, 1))))
+        noise = self.noise.copy()
+        _widen(noise.ravel(), basis.window_sums(residuals.information, power=2).ravel())
+        return self._replace(noise=noise)
 
     def in_domains(self, basis: Basis) -> "Responses":
         """Sum the windows of the knot intervals' middles over each one's wide surroundings."""
@@ -145,6 +146,12 @@ def _well_covered(root: np.ndarray, cohort: Cohort) -> np.ndarray:
     members = np.eye(len(cohort.points))[cohort.groups]
     weight = root**2 / cohort.weights @ members / np.maximum(members.sum(axis=0), 1)
     return weight > LEAST_IN_REST * np.sort(weight, axis=1)[:, -2:-1]
+
+
+@kernel
+def _widen(noise: np.ndarray, near: np.ndarray) -> None:
+    for k in range(len(noise)):
+        noise[k] /= min(max(near[k] / (AS_NEAR * noise[k] + 1e-300), 1e-2), 1.0) ** 4
 
 
 @kernel

@@ -1,9 +1,10 @@
 """What reads are worth: duplicates, overdispersion and depth."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._core.jit import helper, kernel
 from ..._stats.dispersion import level_variance
 from .basis import LONGEST_STEP, Basis
 
@@ -28,12 +29,24 @@ def effective_counts(
     methylated: np.ndarray, total: np.ndarray, overdispersion: float, duplication: float, sharing: float = 1.0
 ) -> tuple[np.ndarray, np.ndarray]:
     """Scale counts down to the number of independent reads that they are worth."""
-    reads = np.maximum(total, 1.0)
-    worth = (1 / sharing) / (reads * read_variance(reads, overdispersion, duplication))
-    return methylated * worth, total * worth
+    methylated, total = (counts.astype(float, order="C") for counts in (methylated, total))
+    _scale(methylated.ravel(), total.ravel(), float(overdispersion), float(duplication), float(sharing))
+    return methylated, total
 
 
-def read_variance(reads: np.ndarray, overdispersion: np.ndarray | float, duplication: np.ndarray | float) -> np.ndarray:
+@kernel
+def _scale(
+    methylated: np.ndarray, total: np.ndarray, overdispersion: float, duplication: float, sharing: float
+) -> None:
+    for k in range(len(total)):
+        reads = max(total[k], 1.0)
+        worth = 1 / (sharing * reads * read_variance(reads, overdispersion, duplication))
+        methylated[k] *= worth
+        total[k] *= worth
+
+
+@helper
+def read_variance(reads: Any, overdispersion: Any, duplication: Any) -> Any:
     """Return the variance of a level from so many reads, over p (1 − p).
 
     After the first, it takes `duplication` reads to see one more molecule, and molecules are beta-binomial.
@@ -80,4 +93,5 @@ def relative_depth(total: np.ndarray, weight: np.ndarray, basis: Basis) -> np.nd
     """
     depth = np.log(total.astype(np.float32) + 1)
     depth = depth - depth.sum(axis=1, keepdims=True) / np.maximum(np.count_nonzero(total, axis=1), 1)[:, None]
-    return (depth - basis.matrix @ basis.function_means(depth, weight)) * (total > 0)
+    depth -= basis.matrix @ basis.function_means(depth, weight)
+    return np.multiply(depth, total > 0, out=depth)

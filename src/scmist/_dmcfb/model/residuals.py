@@ -24,8 +24,9 @@ class Residuals(NamedTuple):
         """Return the residuals with all other sites' set to nothing."""
         if sites.all():
             return self
-        kept = np.reshape(sites, (-1, 1))
-        return Residuals(self.score * kept, self.information * kept, self.level)
+        score, information = self.score.copy(), self.information.copy()
+        score[~sites] = information[~sites] = 0
+        return Residuals(score, information, self.level)
 
 
 def residuals(methylated: np.ndarray, total: np.ndarray, shift: np.ndarray | None = None) -> Residuals:
