@@ -15,6 +15,13 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))  # For its simulators.
 
 
 SCMIST = Path(sys.executable).with_name("scmist")
+USAGE = """
+import resource, subprocess, sys
+if (run := subprocess.run(sys.argv[1:], capture_output=True, text=True)).returncode:
+    sys.exit(run.stderr)
+usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss)
+"""
 
 
 def public_data():
@@ -40,14 +47,12 @@ def least_seconds(*functions, timer=time.process_time, repeats=3):
 
 
 def measured(*command):
-    """Run a program, and return its wall and CPU seconds and its peak memory, which starts from that of this one."""
+    """Run a program, and return its wall and CPU seconds and its peak memory."""
     start = time.perf_counter()
-    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise RuntimeError(f"{command[:2]} failed.")
-    seconds = {"wall s": time.perf_counter() - start, "CPU s": usage.ru_utime + usage.ru_stime}
-    return seconds | {"GB": usage.ru_maxrss / 1e6}
+    # A child's peak memory starts from its parent's, so a small process stands between.
+    printed = subprocess.check_output([sys.executable, "-S", "-c", USAGE, *map(str, command)])
+    seconds, kilobytes = map(float, printed.split())
+    return {"wall s": time.perf_counter() - start, "CPU s": seconds, "GB": kilobytes * 1024 / 1e9}
 
 
 def resident_megabytes(field):

@@ -17,7 +17,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import polars as pl
-from _common import least_seconds, public_data, resident_megabytes
+from _common import least_seconds, measured, public_data, resident_megabytes
 from _files import CHROMOSOMES, genes, write_amethyst, write_files
 from scipy import sparse
 
@@ -132,13 +132,6 @@ def joining(folder, rng, n_cells=100, n_rows=50_000):
         print(f"| {n_plates} | {n_plates * n_calls:,} | {seconds:.1f} | {growth:,.0f} |")
 
 
-def child_cpu_seconds(*command):
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    subprocess.run(command, check=True, capture_output=True)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-
-
 def methscan(program, folder, rng):
     bed = folder / "regions.bed"
     genes(rng).sort_values(["chrom", "start"]).to_csv(bed, sep="\t", header=False, index=False)
@@ -150,7 +143,7 @@ def methscan(program, folder, rng):
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             data, out = Path(scratch, "data"), Path(scratch, "out")
             steps = [("prepare", *files, data), ("smooth", data), ("matrix", "--threads", "1", regions, data, out)]
-            theirs = [child_cpu_seconds(program, *step) for step in steps]
+            theirs = [measured(program, *step)["CPU s"] for step in steps]
         (ours,) = least_seconds(partial(read, files, "bismark", regions, count="sites"))
         print(f"| {label} | {' | '.join(f'{t:.1f}' for t in theirs)} | {ours:.2f} | {sum(theirs) / ours:.0f} |")
 

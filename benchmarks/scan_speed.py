@@ -1,6 +1,6 @@
-"""The time of the scan, beside MethSCAn and on many scaffolds.
+"""The scan beside MethSCAn, its memory, and a genome of many scaffolds.
 
-python benchmarks/scan_speed.py [beside_methscan] [scaffolds]
+python benchmarks/scan_speed.py [beside_methscan] [memory] [scaffolds]
 
 METHSCAN names MethSCAn's program, which needs an environment of its own.
 """
@@ -51,10 +51,12 @@ def beside_methscan():
         rows = [{"step": f"methscan {step}", **measured(methscan, step, *rest)} for step, rest in steps.items()]
         rows += [{"step": f"tl.scan, {key}", "CPU s": s} for key, s in zip(modes, least_seconds(*scans), strict=True)]
         options = "--format", "bismark", "--groupby", "group", "--n-jobs", 1, "-o", folder / "scan"
-        rows.append({"step": "scmist scan, from the files", **measured(SCMIST, "scan", sheet, *options)})
-        parse = partial(pl.read_csv, separator="\t", has_header=False)
-        (seconds,) = least_seconds(lambda: [parse(file).height for file in folder.glob("*.cov.gz")])
-        rows.append({"step": "polars, parsing the files", "CPU s": seconds})
+        parse, rounds = partial(pl.read_csv, separator="\t", has_header=False), []
+        for _ in range(3):
+            (parsing,) = least_seconds(lambda: [parse(file).height for file in folder.glob("*.cov.gz")], repeats=1)
+            rounds.append([measured(SCMIST, "scan", sheet, *options)["CPU s"], parsing])
+        steps = "scmist scan, from the files", "polars, parsing the files"
+        rows += [{"step": step, "CPU s": s} for step, s in zip(steps, np.min(rounds, axis=0), strict=True)]
         show(f"{sites.layers['total'].nnz:,} calls of 1,000 cells, on one thread", rows)
 
         variable, different = (
@@ -71,36 +73,39 @@ def beside_methscan():
     show("What they find", [{"regions": name, **judge(*tables)} for name, tables in found.items()])
 
 
-def scaffolds(n_cells=30, n_sites=1_000_000):
+def counted(folder, n_sites, n_chromosomes, n_cells=30):
+    """Write cells that each cover a tenth of the sites, and read them into a store. Return the cost, and options."""
+    rng = np.random.default_rng(0)
+    for cell in range(n_cells):
+        sites = np.flatnonzero(rng.random(n_sites) < 0.1)
+        (chrom, at), level = np.divmod(sites, n_sites // n_chromosomes), rng.integers(2, size=len(sites))
+        table = pl.DataFrame([chrom, 50 * at + 1, 50 * at + 1, 100 * level, level, 1 - level])
+        table.write_csv(folder / f"{cell}.cov", separator="\t", include_header=False)
+    (folder / "obs.csv").write_text("cell,type\n" + "".join(f"{i},type{i % 2}\n" for i in range(n_cells)))
+    store = folder / "sites.zarr"
+    cost = measured(SCMIST, "count", folder / "*.cov", "--format", "bismark", "--stream", "-o", store, "--n-jobs", 1)
+    return cost, (store, "--obs", folder / "obs.csv", "--groupby", "type", "--n-jobs", 1, "-o", folder / "out")
+
+
+def memory():
+    peaks = {}
+    for n_sites in (5_000_000, 25_000_000):
+        with tempfile.TemporaryDirectory() as folder:
+            peaks[n_sites] = measured(SCMIST, "scan", *counted(Path(folder), n_sites, 20)[1])["GB"]
+    growth = 1e9 * np.ptp(list(peaks.values())) / np.ptp(list(peaks))
+    show("The peak of a scan", [{f"GB at {n:,} sites": gb for n, gb in peaks.items()} | {"bytes a site": growth}])
+
+
+def scaffolds():
     """The same calls on few chromosomes, and on many."""
     rows = []
     for n_chromosomes in (20, 20_000):
-        with tempfile.TemporaryDirectory() as name:
-            folder, rng = Path(name), np.random.default_rng(0)
-            for cell in range(n_cells):
-                sites = np.sort(rng.choice(n_sites, n_sites // 10, replace=False))
-                (chrom, at), level = np.divmod(sites, n_sites // n_chromosomes), rng.integers(2, size=len(sites))
-                table = pl.DataFrame([chrom, 50 * at + 1, 50 * at + 1, 100 * level, level, 1 - level])
-                table.write_csv(folder / f"{cell}.cov", separator="\t", include_header=False)
-            (folder / "obs.csv").write_text("cell,type\n" + "".join(f"{i},type{i % 2}\n" for i in range(n_cells)))
-            steps = {
-                "count": (folder / "*.cov", "--format", "bismark", "--stream", "-o", folder / "sites.zarr"),
-                "tracks": (
-                    folder / "sites.zarr",
-                    "--obs",
-                    folder / "obs.csv",
-                    "--groupby",
-                    "type",
-                    "-o",
-                    folder / "bw",
-                ),
-            }
-            for step, rest in steps.items():
-                rows.append(
-                    {"chromosomes": n_chromosomes, "step": step, **measured(SCMIST, step, *rest, "--n-jobs", 1)}
-                )
-    show(f"{n_cells} cells at a tenth of {n_sites:,} sites", rows)
+        with tempfile.TemporaryDirectory() as folder:
+            cost, options = counted(Path(folder), 1_000_000, n_chromosomes)
+            costs = {"count": cost, "tracks": measured(SCMIST, "tracks", *options)}
+        rows += [{"chromosomes": n_chromosomes, "step": step, **cost} for step, cost in costs.items()]
+    show("30 cells at a tenth of a million sites", rows)
 
 
 if __name__ == "__main__":
-    run_sections(beside_methscan, scaffolds)
+    run_sections(beside_methscan, memory, scaffolds)
