@@ -71,6 +71,21 @@ def test_losses_to_zero_do_not_pass_for_a_floor_that_both_groups_share(n_each, n
     assert not (estimate_nonconversion(methylated, total, floors(methylated, total)) > 0.01).any()
 
 
+@pytest.mark.parametrize("failed", [0, 0.3], ids=["no unmethylated windows", "failed libraries"])
+def test_a_high_floor_is_failed_conversion_only_where_others_are_unmethylated(failed):
+    rng = np.random.default_rng(0)
+    level = np.tile(rng.beta(5, 2, (3000, 1)), 42)
+    level[:300, 2:] = 0.005
+    if failed:
+        level[:300, :2] = 0.005
+        level[:180, 5:] = 0.25  # Most of the others have gained at most islands.
+        level[:, :2] += failed * (1 - level[:, :2])
+    total = rng.poisson(150, level.shape)
+    methylated = rng.binomial(total, level)
+    escaped = np.nan_to_num(estimate_nonconversion(methylated, total, floors(methylated, total)))
+    np.testing.assert_allclose(escaped, failed * (np.arange(42) < 2), atol=0.03)
+
+
 def test_a_few_good_libraries_are_enough_to_judge_the_rest_by():
     assert judged(fitted(unconverted(1, sizes=(3, 10), n_sites=8000), "group"))["false"] < 0.15
 

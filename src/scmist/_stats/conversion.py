@@ -98,6 +98,19 @@ def _floor(methylated: np.ndarray, total: np.ndarray, others: np.ndarray) -> tup
     return level, (np.square(methylated - total * level)[kept].sum() + 1) / total[kept].sum() ** 2
 
 
+def _may_be_conversion(methylated: np.ndarray, total: np.ndarray, level: np.ndarray) -> np.ndarray:
+    """Return whether failed conversion can explain each sample's floor.
+
+    It lifts all windows and keeps their order, so a failed library is lowest where some sound one is unmethylated.
+    """
+    possible, sound = level < FAILED, level <= HIGH_FLOOR
+    for i in np.flatnonzero(possible & ~sound):
+        lowest = np.argsort(_upper_level(methylated[:, i], total[:, i], np.zeros(1)))[:LEAST_WINDOWS]
+        votes = np.sign(HIGH_FLOOR * total[lowest] - methylated[lowest]).sum(axis=0)
+        possible[i] = (votes[sound] > 0).any()
+    return possible
+
+
 def estimate_nonconversion(methylated: np.ndarray, total: np.ndarray, floor: Floors) -> np.ndarray:
     """Return how much more escapes conversion in each sample than in the best one, or NaN where that is unknown.
 
@@ -105,7 +118,7 @@ def estimate_nonconversion(methylated: np.ndarray, total: np.ndarray, floor: Flo
     genome. No count reveals t, so it takes the value that leaves the least to conversion. A genome-wide gain or loss
     is then kept, and so is any difference in a genome that has nothing but a floor.
     """
-    known, escaped = floor.level < FAILED, np.full(total.shape[1], np.nan)
+    known, escaped = _may_be_conversion(methylated, total, floor.level), np.full(total.shape[1], np.nan)
     is_methylated = methylated.sum(axis=1) > METHYLATED * (total.sum(axis=1) + 10)
     has_floor = (floor.level + 2 * np.sqrt(floor.variance) < LOW_FLOOR).any() and (
         floor.level > HIGH_FLOOR
