@@ -182,6 +182,13 @@ def test_several_processes_find_the_same_hits(monkeypatch):
     np.testing.assert_array_equal(two, np.tile(two[:, :2], 120))
 
 
+def test_chance_hits_of_short_motifs_are_foreseen(chromosome):
+    motifs = [scanning.Motif(str(k), np.random.default_rng(k).dirichlet([0.3] * 4, k).T) for k in range(4, 12)]
+    scanner = scanning.Scanner(motifs, scanning.PVALUE)
+    found = sum(len(hits.start) for hits in scanner.scan(scanning.Sequences([chromosome.upper()]), Runner(1)))
+    assert found == pytest.approx(scanner.hits_per_base * len(chromosome), rel=0.15)
+
+
 def test_hits_lie_in_the_given_regions_once_and_a_short_motif_has_some(tmp_path, chromosome):
     genome, motif = biology.write_fasta({"1": chromosome}, tmp_path / "g.fa"), {"GATA": np.eye(4)[:, [2, 0, 3, 0]]}
     regions = pd.DataFrame({"chrom": "chr1", "start": [1000, 2000], "end": [3000, 5000]})

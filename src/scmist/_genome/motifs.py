@@ -15,7 +15,7 @@ from .._core.runner import Runner
 
 BASES = "ACGT"
 PVALUE, MAX_PVALUE = 1e-5, 1e-3
-"""By default one random stretch of 5 kb in ten has a hit. More chance hits hide more than weaker matches show."""
+"""By default one random 5 kb in ten has a hit of a long motif. More chance hits hide more than weaker matches show."""
 PSEUDOCOUNT = 0.002
 """Added to each base's share at each position, so that one mismatch does not rule a hit out."""
 BLOCK_BASES = 2**20
@@ -74,9 +74,13 @@ class Scanner:
     def __init__(self, motifs: list[Motif], pvalue: float) -> None:
         self._strands: list[tuple[np.ndarray, float]] = []
         self.widths = np.array([motif.matrix.shape[1] for motif in motifs])
+        self.hits_per_base = 0.0
+        """By chance, over all motifs and both strands. Short motifs have more than `pvalue` allows."""
         for scores in map(log_odds, motifs):
+            matrix = _matrix(scores)
             # No word of eight bases is as rare as the usual p-value. The library sums in single precision.
-            threshold = min(_matrix(scores).score(pvalue), scores.max(axis=0).sum() - 1e-3)
+            threshold = min(matrix.score(pvalue), scores.max(axis=0).sum() - 1e-3)
+            self.hits_per_base += 2 * max(matrix.pvalue(threshold), len(BASES) ** -scores.shape[1])
             self._strands += [(scores, threshold), (scores[::-1, ::-1], threshold)]
 
     def scan(self, sequences: Sequences, runner: Runner) -> Iterator[Hits]:
