@@ -69,7 +69,7 @@ def find_motifs(
             own = places.iloc[rows.pop(chromosome_key(name), [])]
             starts, ends = merged(own["start"].to_numpy(), own["end"].to_numpy())
             refuse_overhang(starts, name, len(sequence), genome)
-        expected += 2 * pvalue * len(known) * (ends - starts).sum()
+        expected += scanner.hits_per_base * (ends - starts).sum()
         if expected > MAX_HITS:
             raise ValueError(f"These motifs would have over {MAX_HITS:,} hits. Pass fewer, or regions to look in.")
         sequences = Sequences([bases(sequence, start, end) for start, end in zip(starts, ends, strict=True)])
