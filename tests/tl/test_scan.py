@@ -378,12 +378,12 @@ def test_the_neural_stem_cells_are_the_published_calls(stem_cells, real_data, mo
     np.testing.assert_allclose(stem_cells.obs.loc[cells["cell"], ["ptime", "ptime2"]], cells[["ptime", "ptime2"]])
 
 
-@pytest.mark.parametrize(("key", "sign"), [("ptime", -1), ("ptime2", 1), (None, 1)])
+@pytest.mark.parametrize(("key", "sign"), [("ptime", -1), ("ptime2", -1), (None, 1)])
 def test_the_authors_region_is_the_best_in_neural_stem_cells(stem_cells, key, sign):
     best = scan(stem_cells["met"].copy(), key, n_permutations=None).iloc[0]
     shared = min(best["end"], 8_659_055) - max(best["start"], 8_653_165)
     assert shared > 0.6 * (8_659_055 - 8_653_165)
-    assert sign * best["difference"] > 0.2
+    assert sign * best["difference"] > 0.2  # Along ptime2 it dips from 0.67 to 0.25, and comes back.
 
 
 def test_in_one_locus_a_wide_loss_does_not_turn_its_neighbours_into_gains(stem_cells):

@@ -26,13 +26,17 @@ def nuisance_columns(shift: np.ndarray, covariates: np.ndarray) -> np.ndarray:
 
 
 def bayes_factors(windows: Windows, columns: Regressors, donor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return twice the log Bayes factor of each window's terms, and their coefficients."""
+    """Return twice the log Bayes factor of each window's terms, and (2, windows, terms) coefficients.
+
+    The second are under a prior three times as wide. The first would flatten an early pulse into a slope the other way.
+    """
     products, by_donor = moments(windows, columns, donor)
     prior, terms = _prior_precision(windows, products.shape[1]), slice(columns.nuisance.shape[1], -1)
     dispersion = _dispersion(windows, columns, products, _solve(products + prior))[:, None, None]
     products, by_donor = products / dispersion + prior, by_donor / dispersion
 
-    without, within, coefficients = [], [], []
+    without, within, coefficients, wider = [], [], [], np.zeros(products.shape[1])
+    wider[terms] = 1 - 1 / 3**2
     for sd, chance in DONOR_LEVELS.items() if donor.any() else [(0, 1)]:
         shared, donor_volume = _integrated(by_donor, sd)
         reduced = products - shared
@@ -41,9 +45,10 @@ def bayes_factors(windows: Windows, columns: Regressors, donor: np.ndarray) -> t
         volumes = np.log(diagonal)
         within.append(np.log(chance) - donor_volume - volumes[:, :-1].sum(axis=1) - diagonal[:, -1] ** 2 / 2)
         without.append(within[-1] + (volumes[:, terms] - factor[:, -1, terms] ** 2 / 2).sum(axis=1))
-        coefficients.append(_solve(reduced)[:, terms.start :])
+        coefficients.append([_solve(each)[:, terms.start :] for each in (reduced, reduced - np.diag(wider))])
     evidence = logsumexp(within, axis=0)
-    return 2 * (evidence - logsumexp(without, axis=0)), np.einsum("sw,swk->wk", np.exp(within - evidence), coefficients)
+    averaged = np.einsum("sw,spwk->pwk", np.exp(within - evidence), coefficients)
+    return 2 * (evidence - logsumexp(without, axis=0)), averaged
 
 
 def explained(windows: Windows, columns: Regressors, donor: np.ndarray) -> np.ndarray:

@@ -107,15 +107,15 @@ def _judge(
         rows["difference"] = _spread(windows, windows.residual - fitted)
     else:
         rows["score"], coefficients = bayes_factors(windows, Regressors(nuisance, terms.copy(), designs), donor)
-        rows["difference"] = _change(coefficients @ contrast.stages.T)
-        rows["size"] = np.sqrt(coefficients**2 @ contrast.spread)
+        rows["difference"] = _change(*coefficients @ contrast.stages.T)
+        rows["size"] = np.sqrt(coefficients[0] ** 2 @ contrast.spread)
     return rows
 
 
-def _change(levels: np.ndarray) -> np.ndarray:
-    """Return the gap between each window's highest and lowest stage, negative for a loss or a dip."""
-    high, low = levels.max(axis=1), levels.min(axis=1)
-    return np.where(direction_of(levels[:, 0], levels[:, -1], high, low)[0], low - high, high - low)
+def _change(levels: np.ndarray, shape: np.ndarray) -> np.ndarray:
+    """Return the gap between each window's highest and lowest stage, negative if its `shape` is a loss or a dip."""
+    falls, _ = direction_of(shape[:, 0], shape[:, -1], shape.max(axis=1), shape.min(axis=1))
+    return np.where(falls, -1, 1) * np.ptp(levels, axis=1)
 
 
 def _spread(windows: Windows, residual: np.ndarray) -> np.ndarray:
