@@ -23,8 +23,9 @@ print(time.process_time() - start)
 
 def peers():
     adata = simulate_cohort(100_000, 17)
-    (own,) = least_seconds(partial(fit, adata))
-    times = {"scmist": own} | {"DSS `DMLfit.multiFactor`": run_dss(adata, "multifactor").seconds}
+    rounds = [(*least_seconds(partial(fit, adata)), run_dss(adata, "multifactor").seconds) for _ in range(3)]
+    own, peer = map(min, zip(*rounds, strict=True))
+    times = {"scmist": own, "DSS `DMLfit.multiFactor`": peer}
     rows = [{"method": name, "CPU seconds": value, "times scmist's": value / own} for name, value in times.items()]
     show("100,000 CpGs, 17 samples against 17", rows)
 
