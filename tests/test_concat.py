@@ -72,6 +72,7 @@ def test_plates_in_memory_equal_reading_at_once(tmp_path_factory, sizes, merge):
 )
 def test_stores_and_lazy_objects_stream_into_a_store(options, tmp_path, monkeypatch):
     monkeypatch.setattr(_spill, "WINDOW_CALLS", 5)
+    monkeypatch.setattr(_spill, "MOST_RUNS", 1)
     monkeypatch.setattr(joining, "BLOCK_ENTRIES", 6)
     everything, (one, two) = write_sheet(tmp_path, [9, 0, 20, 3])
     expected, lazy = read(everything, **options), read(one, store=tmp_path / "one.zarr", **options)

@@ -14,6 +14,7 @@ import scmist
 from scmist._core.runner import Runner
 from scmist._embedding import passes
 from scmist._embedding.model import factors
+from scmist.io import _spill
 
 
 @pytest.fixture
@@ -54,6 +55,7 @@ def test_a_cluster_gives_the_same_and_survives_a_killed_worker(client, tmp_path,
         rows = zip(cells.var["end"].to_numpy()[calls.indices], calls.data, strict=True)
         file.write_text("".join(f"chr1\t{at}\t{at}\t{100 * m}\t{m}\t{1 - m}\n" for at, m in rows))
     expected = study(sheet, tmp_path / "threads", n_jobs=1)
+    monkeypatch.setattr(_spill, "MOST_RUNS", 1)
     victims = kill_a_worker(client, monkeypatch)
     counts, tracks, obs = study(sheet, tmp_path / "cluster", client=client)
     assert not victims

@@ -26,7 +26,9 @@ def files(tmp_path):
     return write_cells(tmp_path, [{("chr1", 5): (1, 0), ("chr1", 9): (0, 2)}, {("chr1", 9): (1, 1)}])
 
 
-def test_a_store_holds_what_reading_into_memory_gives(tmp_path, monkeypatch):
+@pytest.mark.parametrize("most_runs", [1, 128])
+def test_a_store_holds_what_reading_into_memory_gives(most_runs, tmp_path, monkeypatch):
+    monkeypatch.setattr(_spill, "MOST_RUNS", most_runs)
     monkeypatch.setattr(_spill, "WINDOW_CALLS", 5)
     monkeypatch.setattr(_site_store, "CHUNK_LENGTH", 16)
     rng = np.random.default_rng(0)
@@ -59,6 +61,16 @@ def assert_same(lazy, expected):
     for name in ("methylated", "total"):
         assert (sparse.csr_array(lazy.layers[name].compute()) != sparse.csr_array(expected.layers[name])).nnz == 0
     pd.testing.assert_frame_equal(lazy.obs, expected.obs)
+
+
+def test_runs_that_are_merged_in_groups_keep_cells_past_255_and_empty_ones(tmp_path, monkeypatch):
+    monkeypatch.setattr(_spill, "MOST_RUNS", 2)
+    monkeypatch.setattr(_spill, "WINDOW_CALLS", 2000)
+    paths = many_cells(tmp_path, 1100)
+    for path in paths[64:128]:  # A whole batch.
+        path.write_text("lambda\t5\t5\t10\t1\t9\n")
+    lazy = scmist.io.read_methylation(paths, store=tmp_path / "sites.zarr", **QUIET)
+    assert_same(lazy, scmist.io.read_methylation(paths, **QUIET))
 
 
 def test_small_files_that_are_parsed_together_keep_their_own_rows(tmp_path):

@@ -6,19 +6,20 @@ import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from math import isqrt
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from .._core.files import flush
-from .._core.runner import Runner
+from .._core.runner import Runner, stop_if_cancelled
 from ._calls import Calls, Chromosomes, pack, renumbered, shared_strands, unpack
 
 WINDOW_CALLS = 2**19
-RUN_CALLS = 2**10
-"""A window holds about the first number of calls, or the second from each run if that is more."""
 MARKS_IN_WINDOW = 32
+MOST_RUNS = 128
+"""Each window reads from every run. Beyond this many, it is cheaper to merge them in groups first."""
 Arrays = dict[str, np.ndarray]
 
 
@@ -94,12 +95,24 @@ class _Run:
     """The calls of some cells, in two files: their positions and their records."""
 
     stem: Path
-    first_cell: int
+    cells: range
     chromosomes: np.ndarray
     """Their numbers among those of all runs."""
     edges: np.ndarray
     """The first call on each, and then the number of calls."""
+    marks: np.ndarray
+    """The packed sites of evenly spaced calls."""
     dtype: np.dtype
+
+    def renumbered(self, numbers: np.ndarray) -> _Run:
+        chromosome, position = unpack(self.marks)
+        return replace(self, chromosomes=numbers[self.chromosomes], marks=pack(numbers[chromosome], position))
+
+    @classmethod
+    def of(cls, run: Arrays, folder: Path, first_cell: int) -> _Run:
+        """Take what `write_run` returned."""
+        cells, chromosomes = range(first_cell, first_cell + run["n_cells"]), np.arange(len(run["chromosomes"]))
+        return cls(folder / str(run["name"]), cells, chromosomes, run["edges"], run["marks"], run["none"].dtype)
 
     def read(self, low: int, high: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the packed sites from `low` to before `high`, and their records."""
@@ -121,38 +134,62 @@ class Spill:
     def __init__(self, folder: Path) -> None:
         self.folder, self.chromosomes, self.n_cells = folder, Chromosomes(), 0
         self._runs: list[_Run] = []
-        self._marks: list[np.ndarray] = []
 
     def add(self, run: Arrays) -> None:
         """Append the cells of a run that was written into the folder."""
         if run["edges"][-1]:
-            numbers, stem = self.chromosomes.add(run["chromosomes"].tolist()), self.folder / str(run["name"])
-            self._runs.append(_Run(stem, self.n_cells, numbers, run["edges"], run["none"].dtype))
-            self._marks.append(renumbered(run["marks"], numbers))
+            numbers = self.chromosomes.add(run["chromosomes"].tolist())
+            self._runs.append(_Run.of(run, self.folder, self.n_cells).renumbered(numbers))
         self.n_cells += int(run["n_cells"])
 
     def windows(self, runner: Runner) -> Iterator[Window]:
         """Yield all calls in the order of the genome. Chromosomes are numbered as in `Chromosomes.in_order`."""
-        rank, step = self.chromosomes.in_order()[1], max(WINDOW_CALLS, RUN_CALLS * len(self._runs)) // _mark_step()
-        runs = [replace(run, chromosomes=rank[run.chromosomes]) for run in self._runs]
-        chromosome, position = unpack(np.concatenate(self._marks))
-        cuts = np.unique(np.sort(pack(rank[chromosome], position))[step::step]).tolist()
-        return runner.map(_window, list(pairwise([0, *cuts, len(rank) << 32])), runs, description="Sorting")
+        names, rank = self.chromosomes.in_order()
+        runs = [run.renumbered(rank) for run in self._runs]
+        if len(runs) > MOST_RUNS:
+            size = isqrt(len(runs))
+            groups = [runs[first : first + size] for first in range(0, len(runs), size)]
+            runs = list(runner.map(_merged, groups, names, description="Merging"))
+        return runner.map(_window, _bounds(runs, len(names)), runs, description="Sorting")
+
+
+def _bounds(runs: list[_Run], n_chromosomes: int) -> list[tuple[int, int]]:
+    """Cut the genome into windows of about equally many calls."""
+    marks, step = np.sort(np.concatenate([run.marks for run in runs])), WINDOW_CALLS // _mark_step()
+    return list(pairwise([0, *np.unique(marks[step::step]).tolist(), n_chromosomes << 32]))
+
+
+def _sorted(bounds: tuple[int, int], runs: list[_Run], first_cell: int = 0) -> tuple[np.ndarray, Arrays]:
+    """Return the sites of the calls in a window, in order, and their fields. Cells are counted from `first_cell`."""
+    sites, parts = zip(*(run.read(*bounds) for run in runs), strict=True)
+    order = (site := np.concatenate(sites)).argsort(kind="stable")
+    fields = {name: np.concatenate([part[name] for part in parts]) for name in parts[0].dtype.names}
+    offsets = np.array(
+        [run.cells.start - first_cell for run in runs], np.min_scalar_type(runs[-1].cells.stop - first_cell)
+    )
+    fields["cell"] = fields["cell"] + offsets.repeat(list(map(len, parts)))
+    return site[order], {name: values[order] for name, values in fields.items()}
+
+
+def _merged(runs: list[_Run], chromosomes: list[str]) -> _Run:
+    """Write neighbouring runs as one. They stay, so that a job that is killed can go on from them."""
+    cells, folder = range(runs[0].cells.start, runs[-1].cells.stop), runs[0].stem.parent
+
+    def pieces() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        for bounds in _bounds(runs, len(chromosomes)):
+            stop_if_cancelled()
+            sites, fields = _sorted(bounds, runs, cells.start)
+            yield sites, as_records(**fields)
+
+    return _Run.of(write_run(folder / f"merged{cells.start}", len(cells), chromosomes, pieces()), folder, cells.start)
 
 
 def _window(bounds: tuple[int, int], runs: list[_Run]) -> Window:
-    sites, parts = zip(*(run.read(*bounds) for run in runs), strict=True)
-    order = (site := np.concatenate(sites)).argsort(kind="stable")
-
-    def field(name: str, dtype: type = np.int32) -> np.ndarray:
-        return np.concatenate([part[name] for part in parts], dtype=dtype, casting="unsafe")
-
-    cell = field("cell") + np.array([run.first_cell for run in runs], np.int32).repeat(list(map(len, parts)))
-    site = site[order]
+    site, fields = _sorted(bounds, runs)
     last = np.flatnonzero(np.diff(site, append=-1))
-    has_strands = "strand" in parts[0].dtype.names and len(last)
-    strand = shared_strands(field("strand", np.int8)[order], last) if has_strands else None
-    ends, total = last + 1, field("total")[order]
-    if not total.all():
-        ends, order, total = (total > 0).cumsum()[last], order[total > 0], total[total > 0]
-    return Window(site[last], ends, cell[order], field("methylated")[order], total, strand)
+    strand = shared_strands(fields["strand"], last) if "strand" in fields and len(last) else None
+    ends, calls = last + 1, [fields[name].astype(np.int32) for name in ("cell", "methylated", "total")]
+    if not (covered := fields["total"] > 0).all():
+        ends, calls = covered.cumsum()[last], [values[covered] for values in calls]
+    cell, methylated, total = calls
+    return Window(site[last], ends, cell, methylated, total, strand)
