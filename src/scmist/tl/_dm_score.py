@@ -11,6 +11,7 @@ from .._core.access import Data, modality_of
 from .._core.checks import Seed, check_choice, storable_seed
 from .._core.docs import shared_arguments
 from .._core.results import Result, claim_slots, write_result
+from .._core.runner import Runner
 from .._mist.model.algebra import root
 from .._mist.model.scores import METRICS, score_all, score_shapes
 from .._mist.stored import SCORE_TOOL, MistFit, by_place, contrast_label, labelled
@@ -29,6 +30,7 @@ def dm_score(
     key_added: str = "dm_score",
     modality: str | None = None,
     rng: Seed = 0,
+    n_jobs: int | None = None,
     copy: bool = False,
 ) -> Data | None:
     """Score the curves of :func:`mist` for other groups or by another metric, without fitting again.
@@ -56,7 +58,7 @@ def dm_score(
     direction and time, and ``var["dm_score_status"]`` are as in :func:`mist`. Pass ``key="dm_score"`` to
     :func:`scmist.get.dm_table` to see them.
     """
-    fit = MistFit.of(adata, modality, key)
+    fit, runner = MistFit.of(adata, modality, key), Runner(n_jobs, progress=False)
     check_choice("metric", metric, METRICS)
     labels = fit.groups if groups is None else np.atleast_1d(np.array(groups, dtype=object))
     chosen = [fit.group_index(label) for label in labels]
@@ -68,14 +70,18 @@ def dm_score(
     claim_slots(fit.adata, key_added, SCORE_TOOL, **by_place(results | {"status": fit.var("status")}))
 
     noise = np.random.default_rng(seed).standard_normal((len(fit.groups), axis.basis.n_terms, N_DRAWS))
-    fitted = fit.positions(None)
-    for rows in (fitted[start : start + BLOCK_WIDTH] for start in range(0, len(fitted), BLOCK_WIDTH)):
+
+    def score(rows: np.ndarray) -> dict[str, np.ndarray]:
         beta = fit.varm("beta", rows)
         if fit.has("varm", "beta_draws"):
             draws = fit.varm("beta_draws", rows).reshape(*beta.shape[:2], -1, beta.shape[2]).mT
         else:
             draws = beta[..., None] + root(fit.varm("beta_cov", rows)) @ noise
-        scores = score_all(contrasts, beta, draws, fit.varm("span", rows), metric)
+        return score_all(contrasts, beta, draws, fit.varm("span", rows), metric)
+
+    fitted = fit.positions(None)
+    blocks = [fitted[start : start + BLOCK_WIDTH] for start in range(0, len(fitted), BLOCK_WIDTH)]
+    for rows, scores in zip(blocks, runner.map(score, blocks, description="Scoring"), strict=True):
         for name, values in results.items():
             values[rows] = scores[name]
 
