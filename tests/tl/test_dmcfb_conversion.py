@@ -71,6 +71,17 @@ def test_losses_to_zero_do_not_pass_for_a_floor_that_both_groups_share(n_each, n
     assert not (estimate_nonconversion(methylated, total, floors(methylated, total)) > 0.01).any()
 
 
+def test_failed_libraries_are_corrected_though_true_losses_are_their_lowest_windows():
+    rng = np.random.default_rng(0)
+    level = np.tile(rng.uniform(0.6, 0.9, (3000, 1)), 10)
+    level[:300], level[300:1200, :2] = 0.02, 0
+    level[:, :2] += 0.3 * (1 - level[:, :2])
+    total = rng.poisson(150, level.shape)
+    methylated = rng.binomial(total, level)
+    escaped = estimate_nonconversion(methylated, total, floors(methylated, total))
+    np.testing.assert_allclose(escaped, 0.3 * (np.arange(10) < 2), atol=0.03)
+
+
 @pytest.mark.parametrize("failed", [0, 0.3], ids=["no unmethylated windows", "failed libraries"])
 def test_a_high_floor_is_failed_conversion_only_where_others_are_unmethylated(failed):
     rng = np.random.default_rng(0)

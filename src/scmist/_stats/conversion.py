@@ -7,6 +7,7 @@ If a share e of the unmethylated cytosines escapes, a true level p is seen as e 
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from scipy.special import chdtrc
 
 FLOOR_SHARE = 0.015
@@ -101,13 +102,20 @@ def _floor(methylated: np.ndarray, total: np.ndarray, others: np.ndarray) -> tup
 def _may_be_conversion(methylated: np.ndarray, total: np.ndarray, level: np.ndarray) -> np.ndarray:
     """Return whether failed conversion can explain each sample's floor.
 
-    It lifts all windows and keeps their order, so a failed library is lowest where some sound one is unmethylated.
+    It lifts all windows and keeps their order, so a failed library is lowest where some sound one is unmethylated. True
+    losses may lie lower still, and then it is enough that it is low where the sound ones are lowest.
     """
     possible, sound = level < FAILED, level <= HIGH_FLOOR
+    if not sound.any():
+        return sound
+    pooled = _upper_level(methylated.sum(axis=1, where=sound), total.sum(axis=1, where=sound), np.zeros(1))
     for i in np.flatnonzero(possible & ~sound):
         lowest = np.argsort(_upper_level(methylated[:, i], total[:, i], np.zeros(1)))[:LEAST_WINDOWS]
         votes = np.sign(HIGH_FLOOR * total[lowest] - methylated[lowest]).sum(axis=0)
-        possible[i] = (votes[sound] > 0).any()
+        rows = (seen := np.flatnonzero(total[:, i]))[np.argsort(pooled[seen])]
+        there, elsewhere = np.split(methylated[rows, i] / total[rows, i], [LEAST_WINDOWS])
+        is_low = scipy.stats.mannwhitneyu(there, elsewhere, alternative="less").pvalue < SIGNIFICANT
+        possible[i] = is_low or (votes[sound] > 0).any()
     return possible
 
 
