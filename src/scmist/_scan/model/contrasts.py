@@ -43,7 +43,7 @@ class Contrast(NamedTuple):
     spread: np.ndarray
     """The variance of each term over the cells, the same in every design."""
     stages: np.ndarray | None
-    """(stages, terms): the real columns' means among the cells whose levels are compared. None for variable regions."""
+    """The real columns in the first cell, as each stage's mean, and in the last cell. None for variable regions."""
     n_shuffles: int
     """The designs that follow the real one. Any others are the real one reversed in some donors."""
 
@@ -85,7 +85,8 @@ def compare(
     real, spread, rotation = principal(basis)
     kept = spread > 1e-6 * basis.var(axis=0).max()
     real, spread, donor = real[:, kept], spread[kept], cells.donor
-    stages = np.array([basis[stage == s].mean(axis=0) for s in np.unique(stage)]) @ rotation[:, kept]
+    first, last = basis[np.lexsort((-basis[:, 0], stage))[[0, -1]]]  # The first cosine falls with time.
+    stages = np.array([first, *(basis[stage == s].mean(axis=0) for s in np.unique(stage)), last]) @ rotation[:, kept]
     if not kept.any():
         return Contrast(real[..., None], spread, stages, 0)
 

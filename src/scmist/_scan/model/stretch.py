@@ -113,9 +113,12 @@ def _judge(
 
 
 def _change(levels: np.ndarray, shape: np.ndarray) -> np.ndarray:
-    """Return the gap between each window's highest and lowest stage, negative if its `shape` is a loss or a dip."""
+    """Return the gap between each window's highest and lowest stage, negative if its `shape` is a loss or a dip.
+
+    The shape takes in the two ends, since the first stage may hold much of an early pulse.
+    """
     falls, _ = direction_of(shape[:, 0], shape[:, -1], shape.max(axis=1), shape.min(axis=1))
-    return np.where(falls, -1, 1) * np.ptp(levels, axis=1)
+    return np.where(falls, -1, 1) * np.ptp(levels[:, 1:-1], axis=1)
 
 
 def _spread(windows: Windows, residual: np.ndarray) -> np.ndarray:
