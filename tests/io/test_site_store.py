@@ -5,6 +5,7 @@ import anndata
 import numpy as np
 import pandas as pd
 import pytest
+import zarr
 from scipy import sparse
 
 import scmist
@@ -119,6 +120,21 @@ def test_an_interrupted_read_is_not_used_under_other_settings(tmp_path, monkeypa
     assert_same(lazy, expected := scmist.io.read_methylation(paths, count="sites", **QUIET))
     assert lazy.var_names.nunique() == 1
     assert list(anndata.read_zarr(store).var_names) == list(expected.var_names)
+
+
+@pytest.mark.parametrize(("most", "dtype"), [(1000, np.int32), (999, np.int64), (500, np.int64)])
+def test_pointers_are_wide_only_if_the_calls_need_it(most, dtype, tmp_path, monkeypatch):
+    monkeypatch.setattr(_spill, "WINDOW_CALLS", 100)
+    monkeypatch.setattr(_site_store, "CHUNK_LENGTH", 16)
+    monkeypatch.setattr(_site_store, "MOST_NARROW", most)
+    paths, store = many_cells(tmp_path), tmp_path / "sites.zarr"
+    assert_same(scmist.io.read_methylation(paths, store=store, **QUIET), scmist.io.read_methylation(paths, **QUIET))
+    assert zarr.open_array(store / "layers/total/indptr").dtype == dtype
+
+
+def test_scipy_can_work_on_the_layers_that_anndata_reads(files, tmp_path):
+    scmist.io.read_methylation(files, store=tmp_path / "sites.zarr", **QUIET)
+    assert anndata.read_zarr(tmp_path / "sites.zarr").layers["total"].tocoo().data.tolist() == [1, 2, 2]
 
 
 def test_regions_go_into_a_store_too(files, tmp_path):

@@ -23,6 +23,8 @@ from ._tallies import site_table
 
 CHUNK_LENGTH = 2**18
 BAND_ROWS = 128
+MOST_NARROW = np.iinfo(np.int32).max
+"""A sparse matrix with more entries needs pointers of 64 bits."""
 _UNSHARDED: dict[str, Any] = {"shards": None}
 # Counts and cell numbers are small, so shuffling their bytes leaves mostly zeros, which the fastest codec removes.
 _STORAGE = _UNSHARDED | {"chunks": (CHUNK_LENGTH,), "compressors": BloscCodec(cname="lz4", shuffle="shuffle")}
@@ -90,7 +92,7 @@ class _ArrayWriter:
     """Appends whole chunks, since zarr would read and rewrite a partial one at every step."""
 
     def __init__(self, group: zarr.Group, name: str, dtype: type) -> None:
-        self._array = group.create_array(name, shape=(0,), dtype=dtype, **_STORAGE)
+        self._array = group.create_array(name, shape=(0,), dtype=dtype, overwrite=True, **_STORAGE)
         self._waiting: list[np.ndarray] = []
         self.length = 0
 
@@ -106,6 +108,9 @@ class _ArrayWriter:
         self._array.append(values[:length])
         self._waiting = [values[len(values) if length is None else length :]]
 
+    def values(self) -> np.ndarray:
+        return np.concatenate([self._array[:], *self._waiting])
+
 
 class SparseWriter:
     """A sparse matrix in anndata's layout, which grows by whole columns or by whole rows."""
@@ -113,11 +118,14 @@ class SparseWriter:
     def __init__(self, group: zarr.Group) -> None:
         self._group = group
         self._data, self._indices = _ArrayWriter(group, "data", np.int32), _ArrayWriter(group, "indices", np.int32)
-        self._pointers = _ArrayWriter(group, "indptr", np.int64)
+        self._pointers = _ArrayWriter(group, "indptr", np.int32)  # scipy wants the type of the indices.
         self._pointers.add(np.zeros(1, np.int64))
 
     def add(self, values: np.ndarray, indices: np.ndarray, ends: np.ndarray) -> None:
         """Append some columns or rows, each given by the number of values up to its end."""
+        if self._data.length <= MOST_NARROW < self._data.length + len(values):
+            so_far, self._pointers = self._pointers.values(), _ArrayWriter(self._group, "indptr", np.int64)
+            self._pointers.add(so_far)
         self._pointers.add(self._data.length + ends.astype(np.int64))
         self._data.add(values)
         self._indices.add(indices)
