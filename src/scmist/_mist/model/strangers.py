@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 import numpy as np
-from scipy.stats import median_abs_deviation
+import scipy
 
 from ..._stats.residuals import stand_out
 
@@ -36,7 +36,7 @@ def _on_component(
     A curve is drawn away if its lineage's surest cells lie nearer to another. Otherwise it explains a cell that it
     brings a quarter of the way back, since one that rests on unsure fates is shrunk. So does its end's median cell.
     """
-    noise, foreign = median_abs_deviation(score, scale="normal") ** 2, np.zeros(len(score), bool)
+    noise, foreign = scipy.stats.median_abs_deviation(score, scale="normal") ** 2, np.zeros(len(score), bool)
     for own, distance in zip(fates, from_curve, strict=True):
         least, gain, committed = np.sort(own)[-N_SUREST:][0], distance**2 - from_curve**2, own > own.max() / 2
         typical = np.median(gain[:, own >= least], axis=1)
