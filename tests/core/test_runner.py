@@ -132,6 +132,7 @@ def test_a_lazy_fit_can_be_saved_into_its_own_store(suffix, assert_same_results,
     assert scmist.get.cells(lazy, "feature_0")["total"].tolist() == adata.layers["total"][:, 0].tolist()
 
 
+@pytest.mark.usefixtures("ctrl_c")
 def test_ctrl_c_stops_the_run_and_leaves_the_object_untouched(monkeypatch):
     adata, started, fit_block = simulate_trajectory(60, 128 * 12), [], mist_run._fit_block
 
@@ -142,10 +143,9 @@ def test_ctrl_c_stops_the_run_and_leaves_the_object_untouched(monkeypatch):
         return fit_block(*arguments)
 
     monkeypatch.setattr(mist_run, "_fit_block", interrupted)
-    before, handler = repr(adata), signal.signal(signal.SIGINT, signal.default_int_handler)
+    before = repr(adata)
     with pytest.raises(KeyboardInterrupt):
         scmist.tl.mist(adata, "pseudotime", n_jobs=1)
-    signal.signal(signal.SIGINT, handler)
     assert repr(adata) == before
     assert len(started) < 6
 

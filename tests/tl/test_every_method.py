@@ -109,6 +109,7 @@ def test_endless_requests_are_refused(cohort):
 
 
 @pytest.mark.parametrize("module", ["_dmcfb", "_mist"])
+@pytest.mark.usefixtures("ctrl_c")
 def test_ctrl_c_ends_a_sampler_in_the_middle_of_a_block(cohort, monkeypatch, module):
     started, stopped = threading.Event(), threading.Event()
 
