@@ -97,6 +97,28 @@ def test_a_high_floor_is_failed_conversion_only_where_others_are_unmethylated(fa
     np.testing.assert_allclose(escaped, failed * (np.arange(42) < 2), atol=0.03)
 
 
+@pytest.mark.parametrize("sizes", [(8, 2), (4, 2)])
+def test_a_small_group_of_failed_libraries_is_corrected_and_its_noise_allowed_for(sizes):
+    adata = unconverted(0, (0.004, 0.3), sizes=sizes, depth=10, n_sites=8000)
+    result, truth = fitted(adata, "group"), adata.obs["true_nonconversion"]
+    np.testing.assert_allclose(result.obs["dmcfb_nonconversion"], truth, atol=0.03)
+    assert (result.var["dmcfb_pvalue"][adata.var["island"] & ~adata.var["changes"]] < 0.05).mean() < 0.08
+
+
+def test_high_floors_in_half_of_the_samples_are_named_and_left(caplog):
+    result = fitted(unconverted(0, (0.004, 0.3), sizes=3, n_sites=8000), "group", mask_var=np.arange(8000) < 50)
+    assert result.uns["dmcfb"]["conversion"] == "none"
+    assert "where other samples are unmethylated" in caplog.text
+
+
+def test_evened_counts_of_a_failed_library_have_the_variance_of_their_total():
+    escaped, total = np.array([0.3] + [0] * 7), np.full((20_000, 8), 200)
+    methylated = np.random.default_rng(0).binomial(total, escaped + (1 - escaped) * 0.05)
+    counts, reads = evened(methylated, total, escaped)
+    level = escaped.mean() + (1 - escaped.mean()) * 0.05
+    assert (counts / reads)[:, 0].var() == pytest.approx(level * (1 - level) / reads[:, 0].mean(), rel=0.05)
+
+
 def test_a_few_good_libraries_are_enough_to_judge_the_rest_by():
     assert judged(fitted(unconverted(1, sizes=(3, 10), n_sites=8000), "group"))["false"] < 0.15
 
@@ -130,7 +152,7 @@ def test_impossible_measurements_are_replaced_or_refused(cohort, caplog):
 @given(st.floats(0, 1), st.lists(st.floats(0, 0.3), min_size=2, max_size=5))
 def test_samples_of_one_true_level_are_evened_to_one_level(level, escaped):
     escaped, total = np.array(escaped), np.arange(1.0, len(escaped) + 1)[None]
-    assert np.ptp(evened(total * (escaped + (1 - escaped) * level), total, escaped) / total) < 1e-9
+    assert np.ptp(np.divide(*evened(total * (escaped + (1 - escaped) * level), total, escaped))) < 1e-9
 
 
 @given(st.floats(-6, 4), st.floats(0, 0.3), st.integers(0, 20))

@@ -11,7 +11,7 @@ from anndata import AnnData
 from .._core.access import column_of
 from .._core.log import logger
 from .._core.text import listing
-from .._stats.conversion import FAILED, estimate_nonconversion, floors
+from .._stats.conversion import FAILED, HIGH_FLOOR, LOW_FLOOR, estimate_nonconversion, floors
 from .profile import Profile
 from .whole import are_chosen
 
@@ -55,8 +55,15 @@ class Conversion(NamedTuple):
             offsets = (measured - escaped)[known & ~np.isnan(escaped)]
             escaped = np.where(known, measured, escaped + np.median(offsets) if len(offsets) else np.nan).clip(0)
         elif np.isnan(escaped).all():
+            if (high := floor.level > HIGH_FLOOR).any() and (floor.level < LOW_FLOOR).any() and not are_chosen(adata):
+                logger.warning(
+                    "%s are over %d%% methylated where other samples are unmethylated. That is taken to be true. If "
+                    "their conversion failed, give obs[%r] or leave them out.",
+                    *(listing(adata.obs_names[rows[high]]), 100 * HIGH_FLOOR, COLUMN),
+                )
             return cls(np.zeros(len(rows)))
-        escaped = np.minimum(np.nan_to_num(escaped, nan=np.nanmedian(escaped)), bound)
+        typical = np.median(escaped[escaped <= np.nanmin(escaped) + HIGH_FLOOR])
+        escaped = np.minimum(np.nan_to_num(escaped, nan=typical), bound)
         return cls(escaped, MEASURED if known.any() else ESTIMATED)
 
 

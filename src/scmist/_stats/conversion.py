@@ -38,14 +38,17 @@ def floors(methylated: np.ndarray, total: np.ndarray) -> Floors:
     """Measure each sample in the windows where the other samples are lowest, which its own noise did not choose.
 
     One group's true losses would come first. So the samples are then halved by their floors, and both must be low.
+    Those with a high floor have no say, since their noise would hide the floor of the rest.
     """
-    first = _floors(methylated, total, [np.arange(total.shape[1])])
-    known = np.argsort(first.level, kind="stable")[: np.isfinite(first.level).sum()]
-    return first if len(known) < 4 else _floors(methylated, total, np.array_split(known, 2))
+    parts = [np.arange(total.shape[1])]
+    first = _floors(methylated, total, parts, flat=False).level
+    if len(sound := np.argsort(first, kind="stable")[: (first <= HIGH_FLOOR).sum()]) > 1:
+        parts = np.array_split(sound, 1 if len(sound) < 4 else 2)
+    return _floors(methylated, total, parts, flat=True)
 
 
-def _floors(methylated: np.ndarray, total: np.ndarray, parts: list[np.ndarray]) -> Floors:
-    """Rank the windows by the highest of some parts of the samples."""
+def _floors(methylated: np.ndarray, total: np.ndarray, parts: list[np.ndarray], *, flat: bool) -> Floors:
+    """Rank the windows by the highest of some parts of the samples. With `flat`, the lowest must be level."""
     level, variance = np.full((2, total.shape[1]), np.nan)
     counts = np.stack([methylated.T, total.T, _squares(methylated, total).T], axis=1)
     sums = [sum((counts[i] for i in part), np.zeros(counts.shape[1:])) for part in parts]
@@ -61,7 +64,7 @@ def _floors(methylated: np.ndarray, total: np.ndarray, parts: list[np.ndarray]) 
         lowest = np.flatnonzero(bound <= np.partition(bound, size)[size])
         order = lowest[np.argsort(bound[lowest], kind="stable")[:size]]
         # Where the others' levels climb among so few windows, these are no floor.
-        if bound[order[LEAST_WINDOWS - 1]] < 2 * bound[order[LEAST_WINDOWS // 4]] + USUAL_FLOOR:
+        if not flat or bound[order[LEAST_WINDOWS - 1]] < 2 * bound[order[LEAST_WINDOWS // 4]] + USUAL_FLOOR:
             chosen = seen[order]
             level[i], variance[i] = _floor(own[chosen], reads[chosen], bounds[:, chosen].min(axis=0))
     return Floors(level, variance)
@@ -128,9 +131,8 @@ def estimate_nonconversion(methylated: np.ndarray, total: np.ndarray, floor: Flo
     """
     known, escaped = _may_be_conversion(methylated, total, floor.level), np.full(total.shape[1], np.nan)
     is_methylated = methylated.sum(axis=1) > METHYLATED * (total.sum(axis=1) + 10)
-    has_floor = (floor.level + 2 * np.sqrt(floor.variance) < LOW_FLOOR).any() and (
-        floor.level > HIGH_FLOOR
-    ).mean() < 1 / 3
+    has_floor = (floor.level + 2 * np.sqrt(floor.variance) < LOW_FLOOR).any()
+    has_floor &= 3 * (floor.level > HIGH_FLOOR).sum() <= len(known)
     if known.sum() < 2 or not has_floor or is_methylated.mean() < METHYLATED_SHARE:
         return escaped
     methylated, total, level, variance = methylated[:, known], total[:, known], *(x[known] for x in floor)
@@ -158,15 +160,18 @@ def estimate_nonconversion(methylated: np.ndarray, total: np.ndarray, floor: Flo
     return escaped
 
 
-def evened(methylated: np.ndarray, total: np.ndarray, escaped: np.ndarray) -> np.ndarray:
-    """Return the methylated counts as if all samples had the mean conversion.
+def evened(methylated: np.ndarray, total: np.ndarray, escaped: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the methylated and the total counts as if all samples had the mean conversion.
 
     The map is linear, so that differences between samples are unbiased at any depth, and a count may be negative.
+    A worse library is noisier than its mapped level says, by its odds over the mean's, so its reads count less.
     """
     if np.ptp(escaped) == 0:
-        return methylated
+        return methylated, total
     mean = escaped.mean()
-    counts = total - (total - methylated) * ((1 - mean) / (1 - escaped))
+    counts = total - (total - methylated) * (stretch := (1 - mean) / (1 - escaped))
     # Lifting a whole site changes no difference, and gives it the variance that the escaped cytosines have.
-    pooled = counts.sum(axis=1) / np.maximum(total.sum(axis=1), 1e-300)
-    return counts + total * np.maximum(mean - escaped.min() - pooled, 0)[:, None]
+    pooled = (counts.sum(axis=1) / np.maximum(total.sum(axis=1), 1e-300))[:, None]
+    lifted = np.maximum(pooled, mean - escaped.min())
+    noise = np.maximum(1 + (stretch - 1) / lifted, 1)
+    return (counts + total * (lifted - pooled)) / noise, total / noise

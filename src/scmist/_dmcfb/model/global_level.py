@@ -25,7 +25,7 @@ def genome_wide_shifts(sample: Counts, settings: Settings, escaped: np.ndarray) 
     """Return (knots, samples): how many logits each sample lies above the pooled level, at each of `SHIFT_KNOTS`."""
     basis = Basis.along(sample.gaps, RESOLUTION, settings.max_gap)
     methylated, total = effective_counts(sample.methylated, sample.total, *read_noise(sample, settings.overdispersion))
-    methylated = evened(methylated, total, escaped)
+    methylated, total = evened(methylated, total, escaped)
     weights = _weights(pooled_level(methylated, total))
     steady = np.ones(len(total), dtype=bool)
     # Ties each knot to its neighbours, which settles those at levels that few sites have.

@@ -55,10 +55,10 @@ class Stretch:
             *counts[:2], parameters.overdispersion, parameters.duplication, parameters.sharing
         )
         self.escaped, even = survey.escaped, evened(self.methylated, self.total, survey.escaped)
-        self.shift = shift_at(even, self.total, survey.shifts)
+        self.shift = shift_at(*even, survey.shifts)
         wanted = cohort.testable(self.total)
         # Where only one group has reads, the pooled level is that group's own, and its residuals would hide a change.
-        self.residuals: Residuals = residuals(even, self.total, self.shift).only(wanted.any(axis=1))
+        self.residuals: Residuals = residuals(*even, self.shift).only(wanted.any(axis=1))
         constant = ~counts.methylated.any(axis=1) | (counts.methylated == counts.total).all(axis=1)
         self.tests: Tests = site_tests(
             self.residuals, wanted, constant, self.basis, cohort, parameters, survey.spread_priors

@@ -57,7 +57,7 @@ def survey(
     overdispersion, duplication = read_noise(sample, settings.overdispersion)
     methylated, total = effective_counts(sample.methylated, sample.total, overdispersion, duplication)
     even = evened(methylated, total, escaped)
-    left = residuals(even, total, shift_at(even, total, shifts)).only(cohort.testable(total).any(axis=1))
+    left = residuals(*even, shift_at(*even, shifts)).only(cohort.testable(total).any(axis=1))
 
     resolution = _resolution(sample, settings)
     basis, sites, windows, domains = _places(left, sample.gaps, resolution, settings)
