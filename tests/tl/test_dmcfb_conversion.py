@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.special import expit, logit
 from scipy.stats import binom
 from simulators.cohorts import hardly_methylated, judged, unconverted
 
@@ -69,6 +70,17 @@ def test_losses_to_zero_do_not_pass_for_a_floor_that_both_groups_share(n_each, n
     total = rng.poisson(240, level.shape)
     methylated = rng.binomial(total, level)
     assert not (estimate_nonconversion(methylated, total, floors(methylated, total)) > 0.01).any()
+
+
+@pytest.mark.parametrize("n_each", [2, 3])
+def test_losses_in_a_panel_without_unmethylated_targets_are_no_floor(n_each):
+    for rng in map(np.random.default_rng, range(300)):
+        level = np.tile(rng.uniform(0.08, 0.92, (400, 1)), 2 * n_each)
+        level[:32, n_each:] *= rng.uniform(0.01, 0.3, (32, 1))
+        level = expit(logit(level) + rng.normal(0, 0.2, level.shape)).repeat(3, axis=0)
+        total = rng.poisson(240, level.shape)
+        methylated = rng.binomial(total, level)
+        assert not (estimate_nonconversion(methylated, total, floors(methylated, total)) > 0.03).any()
 
 
 def test_failed_libraries_are_corrected_though_true_losses_are_their_lowest_windows():

@@ -38,18 +38,20 @@ def floors(methylated: np.ndarray, total: np.ndarray) -> Floors:
     """Measure each sample in the windows where the other samples are lowest, which its own noise did not choose.
 
     One group's true losses would come first. So the samples are then halved by their floors, and both must be low.
-    Those with a high floor have no say, since their noise would hide the floor of the rest.
+    Where the others' levels climb among so few windows, these are no floor. Failed libraries make their half noisy, so
+    then the lower half alone decides that.
     """
     parts = [np.arange(total.shape[1])]
-    first = _floors(methylated, total, parts, flat=False).level
-    if len(sound := np.argsort(first, kind="stable")[: (first <= HIGH_FLOOR).sum()]) > 1:
-        parts = np.array_split(sound, 1 if len(sound) < 4 else 2)
-    return _floors(methylated, total, parts, flat=True)
+    first = _floors(methylated, total, parts, n_flat=0).level
+    if len(known := np.argsort(first, kind="stable")[: np.isfinite(first).sum()]) >= 4:
+        parts = np.array_split(known, 2)
+    return _floors(methylated, total, parts, n_flat=1 if (first > HIGH_FLOOR).any() else 2)
 
 
-def _floors(methylated: np.ndarray, total: np.ndarray, parts: list[np.ndarray], *, flat: bool) -> Floors:
-    """Rank the windows by the highest of some parts of the samples. With `flat`, the lowest must be level."""
+def _floors(methylated: np.ndarray, total: np.ndarray, parts: list[np.ndarray], n_flat: int) -> Floors:
+    """Rank the windows by the highest of some parts of the samples. The first `n_flat` must have a floor."""
     level, variance = np.full((2, total.shape[1]), np.nan)
+    ranks = [LEAST_WINDOWS // 4, LEAST_WINDOWS - 1]
     counts = np.stack([methylated.T, total.T, _squares(methylated, total).T], axis=1)
     sums = [sum((counts[i] for i in part), np.zeros(counts.shape[1:])) for part in parts]
     for i, (own, reads, _) in enumerate(counts):
@@ -63,8 +65,8 @@ def _floors(methylated: np.ndarray, total: np.ndarray, parts: list[np.ndarray], 
         size = max(int(FLOOR_SHARE * len(seen)), LEAST_WINDOWS)
         lowest = np.flatnonzero(bound <= np.partition(bound, size)[size])
         order = lowest[np.argsort(bound[lowest], kind="stable")[:size]]
-        # Where the others' levels climb among so few windows, these are no floor.
-        if not flat or bound[order[LEAST_WINDOWS - 1]] < 2 * bound[order[LEAST_WINDOWS // 4]] + USUAL_FLOOR:
+        low, high = np.partition(bounds[:n_flat, seen].max(axis=0, initial=0), ranks)[ranks]
+        if high < 2 * low + USUAL_FLOOR:
             chosen = seen[order]
             level[i], variance[i] = _floor(own[chosen], reads[chosen], bounds[:, chosen].min(axis=0))
     return Floors(level, variance)
