@@ -117,8 +117,9 @@ def test_a_small_group_of_failed_libraries_is_corrected_and_its_noise_allowed_fo
     assert (result.var["dmcfb_pvalue"][adata.var["island"] & ~adata.var["changes"]] < 0.05).mean() < 0.08
 
 
-def test_high_floors_in_half_of_the_samples_are_named_and_left(caplog):
-    result = fitted(unconverted(0, (0.004, 0.3), sizes=3, n_sites=8000), "group", mask_var=np.arange(8000) < 50)
+@pytest.mark.parametrize("sizes", [3, (2, 1)])
+def test_high_floors_in_too_many_of_the_samples_are_named_and_left(sizes, caplog):
+    result = fitted(unconverted(0, (0.004, 0.3), sizes=sizes, n_sites=8000), "group", mask_var=np.arange(8000) < 50)
     assert result.uns["dmcfb"]["conversion"] == "none"
     assert "where other samples are unmethylated" in caplog.text
 

@@ -39,7 +39,7 @@ def floors(methylated: np.ndarray, total: np.ndarray) -> Floors:
 
     One group's true losses would come first. So the samples are then halved by their floors, and both must be low.
     Where the others' levels climb among so few windows, these are no floor. Failed libraries make their half noisy, so
-    then the lower half alone decides that.
+    then it is enough that the lower half has one.
     """
     parts = [np.arange(total.shape[1])]
     first = _floors(methylated, total, parts, n_flat=0).level
@@ -49,9 +49,8 @@ def floors(methylated: np.ndarray, total: np.ndarray) -> Floors:
 
 
 def _floors(methylated: np.ndarray, total: np.ndarray, parts: list[np.ndarray], n_flat: int) -> Floors:
-    """Rank the windows by the highest of some parts of the samples. The first `n_flat` must have a floor."""
+    """Rank the windows by the highest of some parts of the samples. All need a floor, or the first `n_flat`."""
     level, variance = np.full((2, total.shape[1]), np.nan)
-    ranks = [LEAST_WINDOWS // 4, LEAST_WINDOWS - 1]
     counts = np.stack([methylated.T, total.T, _squares(methylated, total).T], axis=1)
     sums = [sum((counts[i] for i in part), np.zeros(counts.shape[1:])) for part in parts]
     for i, (own, reads, _) in enumerate(counts):
@@ -65,11 +64,17 @@ def _floors(methylated: np.ndarray, total: np.ndarray, parts: list[np.ndarray], 
         size = max(int(FLOOR_SHARE * len(seen)), LEAST_WINDOWS)
         lowest = np.flatnonzero(bound <= np.partition(bound, size)[size])
         order = lowest[np.argsort(bound[lowest], kind="stable")[:size]]
-        low, high = np.partition(bounds[:n_flat, seen].max(axis=0, initial=0), ranks)[ranks]
-        if high < 2 * low + USUAL_FLOOR:
+        if _is_flat(bound) or _is_flat(bounds[:n_flat, seen].max(axis=0, initial=0)):
             chosen = seen[order]
             level[i], variance[i] = _floor(own[chosen], reads[chosen], bounds[:, chosen].min(axis=0))
     return Floors(level, variance)
+
+
+def _is_flat(levels: np.ndarray) -> bool:
+    """Return whether the lowest windows have about one level."""
+    ranks = [LEAST_WINDOWS // 4, LEAST_WINDOWS - 1]
+    low, high = np.partition(levels, ranks)[ranks]
+    return high < 2 * low + USUAL_FLOOR
 
 
 def _upper_level(methylated: np.ndarray, total: np.ndarray, squares: np.ndarray) -> np.ndarray:
@@ -134,7 +139,8 @@ def estimate_nonconversion(methylated: np.ndarray, total: np.ndarray, floor: Flo
     known, escaped = _may_be_conversion(methylated, total, floor.level), np.full(total.shape[1], np.nan)
     is_methylated = methylated.sum(axis=1) > METHYLATED * (total.sum(axis=1) + 10)
     has_floor = (floor.level + 2 * np.sqrt(floor.variance) < LOW_FLOOR).any()
-    has_floor &= 3 * (floor.level > HIGH_FLOOR).sum() <= len(known)
+    n_high = (floor.level > HIGH_FLOOR).sum()
+    has_floor &= 3 * n_high <= len(known) - (n_high == 1)  # One of three may just be a tumour.
     if known.sum() < 2 or not has_floor or is_methylated.mean() < METHYLATED_SHARE:
         return escaped
     methylated, total, level, variance = methylated[:, known], total[:, known], *(x[known] for x in floor)
