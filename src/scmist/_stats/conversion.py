@@ -4,6 +4,7 @@ If a share e of the unmethylated cytosines escapes, a true level p is seen as e 
 (windows or sites, samples).
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -42,14 +43,21 @@ def floors(methylated: np.ndarray, total: np.ndarray) -> Floors:
     then it is enough that the lower half has one.
     """
     parts = [np.arange(total.shape[1])]
-    first = _floors(methylated, total, parts, n_flat=0).level
+    first = _floors(methylated, total, parts, has_floor=lambda _: True).level
     if len(known := np.argsort(first, kind="stable")[: np.isfinite(first).sum()]) >= 4:
         parts = np.array_split(known, 2)
-    return _floors(methylated, total, parts, n_flat=1 if (first > HIGH_FLOOR).any() else 2)
+    any_failed = bool((first > HIGH_FLOOR).any())
+
+    def has_floor(bounds: np.ndarray) -> bool:
+        return _is_flat(bounds.max(axis=0)) or (any_failed and _is_flat(bounds[0]))
+
+    return _floors(methylated, total, parts, has_floor)
 
 
-def _floors(methylated: np.ndarray, total: np.ndarray, parts: list[np.ndarray], n_flat: int) -> Floors:
-    """Rank the windows by the highest of some parts of the samples. All need a floor, or the first `n_flat`."""
+def _floors(
+    methylated: np.ndarray, total: np.ndarray, parts: list[np.ndarray], has_floor: Callable[[np.ndarray], bool]
+) -> Floors:
+    """Rank the windows by the highest of some parts of the samples. `has_floor` judges (parts, windows) levels."""
     level, variance = np.full((2, total.shape[1]), np.nan)
     counts = np.stack([methylated.T, total.T, _squares(methylated, total).T], axis=1)
     sums = [sum((counts[i] for i in part), np.zeros(counts.shape[1:])) for part in parts]
@@ -58,15 +66,13 @@ def _floors(methylated: np.ndarray, total: np.ndarray, parts: list[np.ndarray], 
         bounds = np.array([_upper_level(*each) for each in others])
         bound = bounds.max(axis=0)
         seen = np.flatnonzero((reads > 0) & np.isfinite(bound))
-        if len(seen) < 4 * LEAST_WINDOWS:
+        if len(seen) < 4 * LEAST_WINDOWS or not has_floor(bounds[:, seen]):
             continue
         bound = bound[seen]
         size = max(int(FLOOR_SHARE * len(seen)), LEAST_WINDOWS)
         lowest = np.flatnonzero(bound <= np.partition(bound, size)[size])
-        order = lowest[np.argsort(bound[lowest], kind="stable")[:size]]
-        if _is_flat(bound) or _is_flat(bounds[:n_flat, seen].max(axis=0, initial=0)):
-            chosen = seen[order]
-            level[i], variance[i] = _floor(own[chosen], reads[chosen], bounds[:, chosen].min(axis=0))
+        chosen = seen[lowest[np.argsort(bound[lowest], kind="stable")[:size]]]
+        level[i], variance[i] = _floor(own[chosen], reads[chosen], bounds[:, chosen].min(axis=0))
     return Floors(level, variance)
 
 
@@ -122,10 +128,11 @@ def _may_be_conversion(methylated: np.ndarray, total: np.ndarray, level: np.ndar
     for i in np.flatnonzero(possible & ~sound):
         lowest = np.argsort(_upper_level(methylated[:, i], total[:, i], np.zeros(1)))[:LEAST_WINDOWS]
         votes = np.sign(HIGH_FLOOR * total[lowest] - methylated[lowest]).sum(axis=0)
+        if (votes[sound] > 0).any():
+            continue
         rows = (seen := np.flatnonzero(total[:, i]))[np.argsort(pooled[seen])]
         there, elsewhere = np.split(methylated[rows, i] / total[rows, i], [LEAST_WINDOWS])
-        is_low = scipy.stats.mannwhitneyu(there, elsewhere, alternative="less").pvalue < SIGNIFICANT
-        possible[i] = is_low or (votes[sound] > 0).any()
+        possible[i] = scipy.stats.mannwhitneyu(there, elsewhere, alternative="less").pvalue < SIGNIFICANT
     return possible
 
 
