@@ -50,12 +50,16 @@ def test_regions_along_pseudotime_are_found_with_their_bounds_and_direction(site
     assert sites.uns["scan_record"]["converged"]
 
 
-@pytest.mark.parametrize(("middle", "width"), [(0.5, 0.2), (0.25, 0.09)])
-def test_a_dip_is_a_loss_and_a_peak_a_gain_wherever_they_lie(middle, width):
+@pytest.mark.parametrize(
+    ("pulse", "least"),
+    [(lambda t: np.sin(np.pi * t) ** 2, 0.25), (lambda t: np.exp(-(((t - 0.25) / 0.09) ** 2) / 2), 0.15)],
+    ids=["broad", "early"],
+)
+def test_a_dip_is_a_loss_and_a_peak_a_gain_wherever_they_lie(pulse, least):
     rng, time, site = np.random.default_rng(0), np.linspace(0, 1, 300), np.arange(6000)
     sign = np.where(site % 500 < 30, np.where(site < 3000, -1, 1), 0)
     total = (rng.random((300, 6000)) < 0.2).astype(int)
-    level = 0.5 + 0.4 * np.outer(np.exp(-(((time - middle) / width) ** 2) / 2), sign)
+    level = 0.5 + 0.4 * np.outer(pulse(time), sign)
     sites = anndata.AnnData(
         obs=pd.DataFrame({"time": time}).rename(index=str),
         var=pd.DataFrame({"chrom": "chr1", "start": 50 * site, "end": 50 * site + 1}).rename(index=str),
@@ -63,7 +67,7 @@ def test_a_dip_is_a_loss_and_a_peak_a_gain_wherever_they_lie(middle, width):
     )
     best = scan(sites, "time").head(12)
     np.testing.assert_array_equal(np.sign(best["difference"]), sign[(best["start"] + best["end"]) // 100])
-    assert best["difference"].abs().between(0.15, 0.45).sum() == 12
+    assert best["difference"].abs().between(least, 0.45).sum() == 12
 
 
 def test_a_marker_is_found_in_its_own_group_with_the_difference_of_the_raw_levels():
