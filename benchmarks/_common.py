@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 import timeit
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -40,10 +41,19 @@ def run_r(script, *arguments):
     return float(subprocess.check_output(command, env=single, text=True).split()[-1])
 
 
+def least(*measures, repeats=3):
+    """Return the least result of each measure. They take turns, so a busy spell slows all alike."""
+    rounds = [[measure() for measure in measures] for _ in range(repeats)]
+    return [min(results) for results in zip(*rounds, strict=True)]
+
+
+def seconds_of(function, timer=time.process_time):
+    return timeit.timeit(function, timer=timer, number=1)
+
+
 def least_seconds(*functions, timer=time.process_time, repeats=3):
-    """Return the least time of each function, by default CPU time. They take turns, so a busy spell slows all alike."""
-    rounds = [[timeit.timeit(function, timer=timer, number=1) for function in functions] for _ in range(repeats)]
-    return [min(times) for times in zip(*rounds, strict=True)]
+    """Return the least time of each function, by default CPU time."""
+    return least(*(partial(seconds_of, function, timer) for function in functions), repeats=repeats)
 
 
 def measured(*command):

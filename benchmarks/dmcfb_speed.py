@@ -6,7 +6,7 @@ import sys
 import tempfile
 from functools import partial
 
-from _common import least_seconds, run_sections, show
+from _common import least, least_seconds, run_sections, seconds_of, show
 from _dmcfb import fit, run_dss
 
 import scmist
@@ -23,8 +23,7 @@ print(time.process_time() - start)
 
 def peers():
     adata = simulate_cohort(100_000, 17)
-    rounds = [(*least_seconds(partial(fit, adata)), run_dss(adata, "multifactor").seconds) for _ in range(3)]
-    own, peer = map(min, zip(*rounds, strict=True))
+    own, peer = least(lambda: seconds_of(partial(fit, adata)), lambda: run_dss(adata, "multifactor").seconds)
     times = {"scmist": own, "DSS `DMLfit.multiFactor`": peer}
     rows = [{"method": name, "CPU seconds": value, "times scmist's": value / own} for name, value in times.items()]
     show("100,000 CpGs, 17 samples against 17", rows)

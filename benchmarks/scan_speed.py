@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import polars as pl
-from _common import SCMIST, least_seconds, measured, run_sections, show
+from _common import SCMIST, least, least_seconds, measured, run_sections, seconds_of, show
 from _scan import judge
 
 import scmist
@@ -51,12 +51,13 @@ def beside_methscan():
         rows = [{"step": f"methscan {step}", **measured(methscan, step, *rest)} for step, rest in steps.items()]
         rows += [{"step": f"tl.scan, {key}", "CPU s": s} for key, s in zip(modes, least_seconds(*scans), strict=True)]
         options = "--format", "bismark", "--groupby", "group", "--n-jobs", 1, "-o", folder / "scan"
-        parse, rounds = partial(pl.read_csv, separator="\t", has_header=False), []
-        for _ in range(3):
-            (parsing,) = least_seconds(lambda: [parse(file).height for file in folder.glob("*.cov.gz")], repeats=1)
-            rounds.append([measured(SCMIST, "scan", sheet, *options)["CPU s"], parsing])
+        parse = partial(pl.read_csv, separator="\t", has_header=False)
+        times = least(
+            lambda: measured(SCMIST, "scan", sheet, *options)["CPU s"],
+            lambda: seconds_of(lambda: [parse(file).height for file in folder.glob("*.cov.gz")]),
+        )
         steps = "scmist scan, from the files", "polars, parsing the files"
-        rows += [{"step": step, "CPU s": s} for step, s in zip(steps, np.min(rounds, axis=0), strict=True)]
+        rows += [{"step": step, "CPU s": s} for step, s in zip(steps, times, strict=True)]
         show(f"{sites.layers['total'].nnz:,} calls of 1,000 cells, on one thread", rows)
 
         variable, different = (
